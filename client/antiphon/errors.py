@@ -1,0 +1,45 @@
+"""Every failure that Antiphon reports. A message names the cause and, if there is one, the remedy."""
+
+from typing import ClassVar
+
+from grpc import StatusCode
+
+
+class Error(Exception):
+    """The base of every Antiphon failure. Raised as itself when a server fails internally."""
+
+    status: ClassVar[StatusCode] = StatusCode.INTERNAL
+
+
+class InvalidInput(Error, ValueError):
+    """The audio, codes, options or message order are wrong. Retrying will not help."""
+
+    status = StatusCode.INVALID_ARGUMENT
+
+
+class Mismatch(InvalidInput):
+    """The codec does not hold the weights that the LM, or a file of codes, was made for."""
+
+
+class Busy(Error):
+    """Every slot of the server is taken."""
+
+    status = StatusCode.RESOURCE_EXHAUSTED
+
+
+class Unavailable(Error):
+    """The server cannot be reached, is still loading, or went away."""
+
+    status = StatusCode.UNAVAILABLE
+
+
+class Idle(Error):
+    """The server freed the slot of a stream that stopped sending or reading."""
+
+    status = StatusCode.DEADLINE_EXCEEDED
+
+
+class StartupError(Error):
+    """A service could not start: its checkpoint, memory, device or port is not usable."""
+
+    status = StatusCode.FAILED_PRECONDITION

@@ -1,0 +1,17 @@
+"""The frame, the unit that every stream counts in."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLE_RATE = 24_000  # Hz
+FRAME_SAMPLES = 1920
+FRAME_RATE = SAMPLE_RATE / FRAME_SAMPLES  # 12.5 Hz
+WIRE_SAMPLE = np.dtype("<f4")
+# Full scale is 1. The margin admits overshoot from filters and lossy codecs, and stays far below
+# both int16-range mistakes and values that could overflow inside Mimi.
+MAX_AMPLITUDE = 16.0
+
+Samples: TypeAlias = NDArray[np.float32]
+Codes: TypeAlias = NDArray[np.int64]

@@ -1,0 +1,1 @@
+"""The generated gRPC contract. Edit `protos/` and run `make protos` to change it."""

@@ -1,0 +1,47 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable
+from typing import ClassVar as _ClassVar, Optional as _Optional
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Accepted(_message.Message):
+    __slots__ = ("window",)
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    window: int
+    def __init__(self, window: _Optional[int] = ...) -> None: ...
+
+class AudioFrame(_message.Message):
+    __slots__ = ("index", "pcm")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    PCM_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    pcm: bytes
+    def __init__(self, index: _Optional[int] = ..., pcm: _Optional[bytes] = ...) -> None: ...
+
+class CodeFrame(_message.Message):
+    __slots__ = ("index", "codes")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    codes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Slots(_message.Message):
+    __slots__ = ("total", "free")
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    FREE_FIELD_NUMBER: _ClassVar[int]
+    total: int
+    free: int
+    def __init__(self, total: _Optional[int] = ..., free: _Optional[int] = ...) -> None: ...
+
+class CodecIdentity(_message.Message):
+    __slots__ = ("file_name", "sha256", "codebook_size")
+    FILE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    CODEBOOK_SIZE_FIELD_NUMBER: _ClassVar[int]
+    file_name: str
+    sha256: str
+    codebook_size: int
+    def __init__(self, file_name: _Optional[str] = ..., sha256: _Optional[str] = ..., codebook_size: _Optional[int] = ...) -> None: ...
