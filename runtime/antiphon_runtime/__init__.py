@@ -1,0 +1,1 @@
+"""What both services are built from: checkpoints, layers, kernels, the batcher and the server."""

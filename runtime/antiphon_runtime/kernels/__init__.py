@@ -1,0 +1,1 @@
+"""Tuned operations. Each has a plain PyTorch twin that the tests hold it to."""

@@ -1,0 +1,88 @@
+"""How much memory there is, how many slots it allows, and how to allocate them."""
+
+import ctypes
+import math
+import mmap
+import platform
+from pathlib import Path
+
+import psutil
+import torch
+from torch import Tensor
+
+from antiphon.errors import StartupError
+
+MOST_DEFAULT_SLOTS = 1024
+_CGROUP = Path("/sys/fs/cgroup")
+# Limit file, usage file and the key of reclaimable page cache in memory.stat: cgroup v2, then v1.
+_CGROUP_LAYOUTS = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def available_bytes(device: torch.device) -> int:
+    """Memory that this process can still take on the device, within its container's limit."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    host = psutil.virtual_memory().available
+    container = container_headroom(_CGROUP)
+    return host if container is None else min(host, container)
+
+
+def container_headroom(cgroup: Path) -> int | None:
+    """Bytes left under the cgroup's memory limit, or None if it has none."""
+    for limit_file, usage_file, cache_key in _CGROUP_LAYOUTS:
+        try:
+            limit = int((cgroup / limit_file).read_text())
+            usage = int((cgroup / usage_file).read_text())
+            lines = (cgroup / usage_file).with_name("memory.stat").read_text().splitlines()
+            return limit - usage + int(dict(line.split() for line in lines).get(cache_key, 0))
+        except (OSError, ValueError):  # another layout, or a limit of "max"
+            continue
+    return None
+
+
+def count_slots(
+    requested: int | None, *, weight_bytes: int, slot_bytes: int, available: int, share: float
+) -> int:
+    """Checks the requested slot count, or picks one that takes `share` of what the weights leave."""
+    slots = requested or 1
+    needed = weight_bytes + slots * slot_bytes
+    if needed > available:
+        raise StartupError(
+            f"not enough memory: the weights ({_gigabytes(weight_bytes)}) and {slots} slots "
+            f"({_gigabytes(slot_bytes)} each) need {_gigabytes(needed)}, but "
+            f"{_gigabytes(available)} is available. Lower --slots or --precision, or free memory"
+        )
+    affordable = int((available - weight_bytes) * share) // slot_bytes
+    return requested or min(max(affordable, 1), MOST_DEFAULT_SLOTS)
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.2f} GB" if size >= 1e8 else f"{size / 1e6:.2f} MB"
+
+
+def lazy_zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Zeros. On the CPU they take memory only once written, so unfilled cache costs nothing."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size == 0:
+        return torch.zeros(shape, dtype=dtype, device=device)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    return torch.frombuffer(pages, dtype=dtype).view(shape)
+
+
+def tune_allocator_for_steps() -> None:
+    """Returns what loading freed to the system, then has glibc keep what steps free.
+
+    By default each large temporary is a new mapping, whose page faults cost more than the
+    arithmetic done in it.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+    libc = ctypes.CDLL(None)
+    libc.malloc_trim(0)
+    libc.mallopt(mmap_threshold, 32 << 20)
+    libc.mallopt(trim_threshold, 256 << 20)
+    libc.mallopt(top_pad, 64 << 20)

@@ -1,0 +1,22 @@
+"""Which slots a step computes."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of one step: `slots[row]` is the slot whose state that row reads and advances.
+
+    With `fixed` set, no shape may depend on a tensor's values and nothing may be read back to the
+    host, so that the step can be captured as a CUDA graph. Otherwise the step is free to look at
+    its inputs and skip work.
+    """
+
+    slots: Tensor
+    fixed: bool = False
+
+    def largest(self, counts: Tensor, bound: int) -> int:
+        """A size that covers every row's count: the largest of them, or if fixed, their bound."""
+        return bound if self.fixed else int(counts.max())

@@ -1,0 +1,134 @@
+"""Carries a step's inputs from the host to the model, and its outputs back."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from antiphon_runtime.rows import Rows
+
+Array: TypeAlias = NDArray[Any]
+# Called as step(rows, *inputs). The first axis of each input and output is the row.
+Step: TypeAlias = Callable[..., tuple[Tensor, ...]]
+
+
+class Stepper(Protocol):
+    """Runs a step whose state holds `pool_size(slots)` slots."""
+
+    def __call__(self, slots: Sequence[int], *inputs: Array) -> list[Array]: ...
+
+    def warm_up(self, *inputs: Array, most_rows: int) -> None:
+        """Prepares for steps of up to `most_rows` rows like the one row given."""
+
+
+# Called with the step, the callers' slot count and the device.
+StepperFactory: TypeAlias = Callable[[Step, int, torch.device], Stepper]
+
+
+def pool_size(slots: int) -> int:
+    """State has one spare slot after the callers', for warm-up and for padding rows."""
+    return slots + 1
+
+
+def make_stepper(step: Step, slots: int, device: torch.device) -> Stepper:
+    return PaddedStepper(step, slots, device) if device.type == "cuda" else PlainStepper(step, slots)
+
+
+class PlainStepper:
+    """Runs exactly the rows that are ready, on the CPU."""
+
+    def __init__(self, step: Step, slots: int) -> None:
+        self._step = step
+        self._spare_slot = slots
+
+    @torch.inference_mode()
+    def __call__(self, slots: Sequence[int], *inputs: Array) -> list[Array]:
+        outputs = self._step(Rows(torch.tensor(slots)), *map(torch.from_numpy, inputs))
+        return [output.numpy() for output in outputs]
+
+    def warm_up(self, *inputs: Array, most_rows: int) -> None:
+        self([self._spare_slot], *inputs)
+
+
+class PaddedStepper:
+    """Pads each step to one of a few row counts, and on CUDA replays a graph for each."""
+
+    def __init__(self, step: Step, slots: int, device: torch.device) -> None:
+        self._step = step
+        self._spare_slot = slots
+        self._device = device
+        # Steps never overlap, so their graphs can share working memory.
+        self._graph_pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+        self._buckets = bucket_sizes(slots)
+        self._fixed_steps: dict[tuple[tuple[int, ...], ...], _FixedStep] = {}
+
+    def __call__(self, slots: Sequence[int], *inputs: Array) -> list[Array]:
+        count = len(slots)
+        # Padding rows repeat the last row's inputs, which are known to be valid.
+        source_rows = np.arange(self._bucket(count)).clip(max=count - 1)
+        padded_slots = np.full(len(source_rows), self._spare_slot, dtype=np.int64)
+        padded_slots[:count] = slots
+        padded = [array[source_rows] for array in inputs]
+        return [output[:count] for output in self._fixed_step(padded)(padded_slots, *padded)]
+
+    def warm_up(self, *inputs: Array, most_rows: int) -> None:
+        largest = self._bucket(min(most_rows, self._buckets[-1]))
+        # Largest first, so that the later graphs fit in the memory of the first.
+        for bucket in reversed(self._buckets):
+            if bucket <= largest:
+                self._fixed_step([array.repeat(bucket, axis=0) for array in inputs])
+
+    def _bucket(self, rows: int) -> int:
+        return self._buckets[bisect_left(self._buckets, rows)]
+
+    def _fixed_step(self, inputs: list[Array]) -> "_FixedStep":
+        shapes = tuple(array.shape for array in inputs)
+        if shapes not in self._fixed_steps:
+            spare = np.full(len(inputs[0]), self._spare_slot, dtype=np.int64)
+            fixed = _FixedStep(self._step, [spare, *inputs], self._device)
+            if self._graph_pool is not None:
+                fixed.capture(self._graph_pool)
+            self._fixed_steps[shapes] = fixed
+        return self._fixed_steps[shapes]
+
+
+def bucket_sizes(slots: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12, ... and `slots` itself: less than a third of a step is padding."""
+    sizes = {size << shift for shift in range(slots.bit_length()) for size in (1, 3)}
+    return sorted({size for size in sizes if size < slots} | {slots})
+
+
+class _FixedStep:
+    """A step bound to input buffers of one shape. The first buffer holds the slots."""
+
+    def __init__(self, step: Step, examples: list[Array], device: torch.device) -> None:
+        self._buffers = [torch.tensor(array, device=device) for array in examples]
+        self._run = lambda: step(Rows(self._buffers[0], fixed=True), *self._buffers[1:])
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._outputs: tuple[Tensor, ...] = ()
+
+    @torch.inference_mode()
+    def capture(self, pool: Any) -> None:
+        # Libraries set themselves up on first use, which must happen outside the capture.
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            self._run()
+        torch.cuda.current_stream().wait_stream(stream)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, pool=pool):
+            self._outputs = self._run()
+
+    @torch.inference_mode()
+    def __call__(self, *arrays: Array) -> list[Array]:
+        for buffer, array in zip(self._buffers, arrays, strict=True):
+            buffer.copy_(torch.from_numpy(array), non_blocking=True)
+        if self._graph is None:
+            self._outputs = self._run()
+        else:
+            self._graph.replay()
+        return [output.cpu().numpy() for output in self._outputs]
