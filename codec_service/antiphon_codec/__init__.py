@@ -1,0 +1,1 @@
+"""The codec service: Mimi, batched over its streams."""

@@ -1,0 +1,1 @@
+"""The LM service: Moshi and its relatives, with every caller in one batch."""

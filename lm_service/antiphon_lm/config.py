@@ -1,0 +1,109 @@
+"""An LM's architecture, as its `config.json` gives it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from antiphon_lm.sampling import Sampling
+from antiphon_runtime.checkpoint.fields import Fields
+from antiphon_runtime.checkpoint.manifest import FILE_KEYS
+
+_NORM_EPS = {"rms_norm_f32": 1e-8, "rms_norm": 1e-5}
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    """The size of one transformer."""
+
+    dim: int
+    heads: int
+    layers: int
+    hidden: int  # between the gated feed-forward's two matrices
+
+
+@dataclass(frozen=True)
+class LmConfig:
+    """The model has one text stream, then the codebooks that it speaks, then those that it hears."""
+
+    model_type: str
+    temporal: StackConfig
+    depth: StackConfig | None  # None if the model does not speak
+    context: int
+    max_period: float
+    norm_eps: float
+    text_vocabulary: int
+    codebook_size: int
+    spoken_codebooks: int
+    heard_codebooks: int
+    delays: tuple[int, ...]  # frames, for each stream
+    text_padding: tuple[int, ...]  # tokens that stand for no text
+    sampling: Sampling
+
+    @classmethod
+    def parse(cls, values: dict[str, Any], source: str) -> Self:
+        fields = Fields(values, source)
+        model_type = fields.one_of("model_type", "moshi")
+        codebooks, spoken = fields.integer("n_q"), fields.integer("dep_q")
+        if spoken >= codebooks:
+            fields.refuse("dep_q", "must be less than n_q, or the model would hear nothing")
+        delays = fields.integers("delays", least=0)
+        if len(delays) != 1 + codebooks:
+            fields.refuse("delays", f"must have n_q + 1 = {1 + codebooks} entries")
+        hidden_scale = fields.number("hidden_scale", 4)
+        config = cls(
+            model_type=model_type,
+            temporal=_parse_stack(fields, "", hidden_scale),
+            depth=_parse_stack(fields, "depformer_", hidden_scale),
+            context=fields.integer("context"),
+            max_period=fields.number("max_period", 10_000, least=1),
+            norm_eps=_NORM_EPS[fields.one_of("norm", *_NORM_EPS)],
+            text_vocabulary=fields.integer("text_card"),
+            codebook_size=fields.integer("card"),
+            spoken_codebooks=spoken,
+            heard_codebooks=codebooks - spoken,
+            delays=delays,
+            text_padding=(
+                fields.integer("existing_text_padding_id", 3, least=0),
+                fields.integer("existing_text_end_padding_id", 0, least=0),
+            ),
+            sampling=_parse_sampling(fields.section("lm_gen_config")),
+        )
+        if config.temporal.dim % (2 * config.temporal.heads):
+            fields.refuse("num_heads", "must split dim into heads of an even size")
+        _refuse_other_architectures(fields)
+        return config
+
+
+def _parse_stack(fields: Fields, prefix: str, hidden_scale: float) -> StackConfig:
+    dim, heads = fields.integer(f"{prefix}dim"), fields.integer(f"{prefix}num_heads")
+    if dim % heads:
+        fields.refuse(f"{prefix}num_heads", f"must divide {prefix}dim")
+    feedforward = fields.integer(f"{prefix}dim_feedforward", int(hidden_scale * dim))
+    # Kyutai's rule for keeping a gated layer's weight count near that of a plain one.
+    hidden = 21 * dim // 8 if feedforward == 4 * dim else 2 * feedforward // 3
+    return StackConfig(dim, heads, fields.integer(f"{prefix}num_layers"), hidden)
+
+
+def _parse_sampling(fields: Fields) -> Sampling:
+    scale = 1 if fields.one_of("use_sampling", True, False) else 0
+    return Sampling(
+        temperature=scale * fields.number("temp", 0.8),
+        text_temperature=scale * fields.number("temp_text", 0.7),
+        top_k=fields.integer("top_k", 250, least=0),
+        text_top_k=fields.integer("top_k_text", 25, least=0),
+    )
+
+
+def _refuse_other_architectures(fields: Fields) -> None:
+    fields.require(
+        causal=True, gating="silu", positional_embedding="rope", depformer_gating="silu",
+        depformer_pos_emb="none", depformer_multi_linear=True, depformer_weights_per_step=True,
+    )  # fmt: skip
+    fields.require_unused(
+        "layer_scale", "depformer_layer_scale", "depformer_low_rank_embeddings",
+        "depformer_weights_per_step_schedule", "conditioners", "fuser", "cross_attention",
+        "quantize", "lora", "lora_name", "tts_config", "demux_second_stream",
+    )  # fmt: skip
+    # The depth transformer sees a whole frame and has no positions, whatever these say.
+    fields.ignore("depformer_causal", "depformer_context", "depformer_max_period")
+    fields.ignore("model_id", *FILE_KEYS)
+    fields.finish()

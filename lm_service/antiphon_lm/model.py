@@ -1,0 +1,46 @@
+"""One step of an LM: every stream's tokens in, the next text token and audio codes out."""
+
+import torch
+from torch import Tensor
+
+from antiphon_lm.config import LmConfig
+from antiphon_lm.depth import DepthTransformer
+from antiphon_lm.sampling import Sampler
+from antiphon_lm.temporal import TemporalTransformer, attention_shape
+from antiphon_runtime.checkpoint.tensors import Weights
+from antiphon_runtime.kernels.attention import AttentionCache
+from antiphon_runtime.rows import Rows
+
+
+class LanguageModel:
+    def __init__(self, config: LmConfig, weights: Weights) -> None:
+        self.config = config
+        self.placement = weights.placement
+        # The largest tensors first, while there is the most room for their temporary copies.
+        self._text_head = weights.linear("text_linear.weight")
+        self._depth = config.depth and DepthTransformer(config, config.depth, weights)
+        self._temporal = TemporalTransformer(config, weights)
+
+    def new_state(self, slots: int) -> AttentionCache:
+        return AttentionCache(attention_shape(self.config), slots, self.placement)
+
+    def step(
+        self,
+        state: AttentionCache,
+        rows: Rows,
+        tokens: Tensor,  # [rows, streams], delays applied
+        temperatures: Tensor,  # [rows, 2]: text, audio
+        top_ks: Tensor,  # [rows, 2]: text, audio
+        uniforms: Tensor,  # [rows, 1 + spoken codebooks]
+    ) -> tuple[Tensor, ...]:
+        """Returns the drawn tokens [rows, 1 + spoken codebooks], text first."""
+        config = self.config
+        context = self._temporal(state, rows, tokens[:, None])[:, 0]
+        draw_text = Sampler(rows, temperatures[:, 0], top_ks[:, 0], config.text_vocabulary)
+        drawn = [draw_text(self._text_head(context), uniforms[:, 0])]
+        if self._depth:
+            draw_code = Sampler(rows, temperatures[:, 1], top_ks[:, 1], config.codebook_size)
+            drawn += self._depth(
+                context, drawn[0], lambda logits, index: draw_code(logits, uniforms[:, 1 + index])
+            )
+        return (torch.stack(drawn, dim=1),)

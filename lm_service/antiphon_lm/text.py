@@ -1,0 +1,47 @@
+"""Turns a stream of SentencePiece tokens into text."""
+
+import codecs
+from pathlib import Path
+
+from sentencepiece import SentencePieceProcessor
+
+from antiphon.errors import StartupError
+
+
+class Vocabulary:
+    """The UTF-8 bytes that each token stands for. Padding and control tokens stand for none."""
+
+    def __init__(self, path: Path, size: int, padding: tuple[int, ...]) -> None:
+        try:
+            tokenizer = SentencePieceProcessor(model_proto=path.read_bytes())
+            count = tokenizer.get_piece_size()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise StartupError(
+                f"{path} is truncated or is not a SentencePiece model; download it again"
+            ) from error
+        if count != size:
+            raise StartupError(
+                f"{path} has {count} pieces, but the model's text_card is {size}; use the "
+                "tokenizer that belongs to this checkpoint"
+            )
+        self.pieces = [b"" if t in padding else _piece_bytes(tokenizer, t) for t in range(size)]
+
+
+def _piece_bytes(tokenizer: SentencePieceProcessor, token: int) -> bytes:
+    piece: str = tokenizer.id_to_piece(token)
+    if tokenizer.is_byte(token):
+        return bytes.fromhex(piece[3:5])  # written as <0xAB>
+    if tokenizer.is_control(token) or tokenizer.is_unknown(token):
+        return b""
+    return piece.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
+
+
+class TextDecoder:
+    """One call's text. The bytes of a character are held back until its last one comes."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._pieces = vocabulary.pieces
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def push(self, token: int) -> str:
+        return self._utf8.decode(self._pieces[token])
