@@ -16,4 +16,6 @@ def compile_protos(*outputs: str) -> None:
 
 
 if __name__ == "__main__":
-    compile_protos(*(f"--{kind}_out={ROOT / 'client'}" for kind in ("python", "pyi", "grpc_python")))
+    compile_protos(
+        *(f"--{kind}_out={ROOT / 'client'}" for kind in ("python", "pyi", "grpc_python"))
+    )

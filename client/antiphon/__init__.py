@@ -1,0 +1,32 @@
+"""The client of Antiphon's codec and LM services. It does not import torch.
+
+from antiphon import Session
+
+for chunk in Session().stream("question.wav"):
+    print(chunk.text, end="")
+"""
+
+from antiphon.blocking import Codec, Session
+from antiphon.codec import AsyncCodec
+from antiphon.errors import Busy, Error, Idle, InvalidInput, Mismatch, StartupError, Unavailable
+from antiphon.frames import FRAME_RATE, FRAME_SAMPLES, SAMPLE_RATE
+from antiphon.results import Chunk
+from antiphon.session import AsyncSession
+
+__all__ = [
+    "FRAME_RATE",
+    "FRAME_SAMPLES",
+    "SAMPLE_RATE",
+    "AsyncCodec",
+    "AsyncSession",
+    "Busy",
+    "Chunk",
+    "Codec",
+    "Error",
+    "Idle",
+    "InvalidInput",
+    "Mismatch",
+    "Session",
+    "StartupError",
+    "Unavailable",
+]

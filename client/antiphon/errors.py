@@ -1,4 +1,4 @@
-"""Every failure that Antiphon reports. A message names the cause and, if there is one, the remedy."""
+"""Every failure that Antiphon reports. Its message names the cause and any remedy."""
 
 from typing import ClassVar
 

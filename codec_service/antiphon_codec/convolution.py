@@ -44,7 +44,7 @@ class Past:
         return extended
 
     def repeat_first(self, layer: LooksBack, slots: Tensor, x: Tensor, starting: Tensor) -> None:
-        """Has the rows that are starting a stream see their first input, not zeros, as their past."""
+        """Gives the rows that are starting a stream their first input, not zeros, as a past."""
         tail = self.tails[layer]
         tail[slots] = torch.where(starting[:, None, None], x[:, :1], tail[slots])
 

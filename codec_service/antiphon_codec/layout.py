@@ -108,7 +108,9 @@ class _Stages:
         self._side = side
         self._number = 0
 
-    def convolve(self, outputs: int, kernel: int, stride: int = 1, transposed: bool = False) -> None:
+    def convolve(
+        self, outputs: int, kernel: int, stride: int = 1, transposed: bool = False
+    ) -> None:
         if self.specs:
             self._number += 1  # the ELU before it
         name = f"{self._next_name()}.{'convtr.convtr' if transposed else 'conv.conv'}"
@@ -122,7 +124,9 @@ class _Stages:
             block, dilation = f"{self._next_name()}.block", config.dilation_base**depth
             self.specs.append(
                 ResidualSpec(
-                    ConvSpec(f"{block}.1.conv.conv", wide, narrow, config.residual_kernel, 1, dilation),
+                    ConvSpec(
+                        f"{block}.1.conv.conv", wide, narrow, config.residual_kernel, 1, dilation
+                    ),
                     ConvSpec(f"{block}.3.conv.conv", narrow, wide, kernel=1),
                 )
             )

@@ -73,7 +73,9 @@ class Mimi:
         x = run_layers(self._encoder_layers, state.attention, rows, x)
         state.past.repeat_first(self._downsample, rows.slots, x, starting)
         latents = self._downsample(state.past, rows.slots, x)
-        return self._quantizer.encode(latents.flatten(0, 1), codebooks).unflatten(0, pcm.shape[:2])
+        return self._quantizer.encode(latents.flatten(0, 1), codebooks).view(
+            len(pcm), -1, codebooks
+        )
 
     def decode(self, state: StreamState, rows: Rows, codes: Tensor) -> Tensor:
         """Maps codes [rows, frames, codebooks], -1 where unused, to audio [rows, frames, 1920]."""

@@ -24,7 +24,9 @@ class Quantizer:
 
         self._project_in = pack_linear(both_halves("input_proj.weight", dim=0), None, exact)
         self._project_out = pack_linear(both_halves("output_proj.weight", dim=1), None, exact)
-        self._centroids = torch.stack([_centroids(weights.under(n)) for n in codebook_names(config)])
+        self._centroids = torch.stack(
+            [_centroids(weights.under(n)) for n in codebook_names(config)]
+        )
         # The nearest centroid c to x is the one with the greatest x.c - |c|^2 / 2.
         self._nearness = [pack_linear(c, -c.square().sum(1) / 2, exact) for c in self._centroids]
         self._codebook_indices = torch.arange(config.codebooks, device=exact.device)

@@ -22,7 +22,7 @@ class StackConfig:
 
 @dataclass(frozen=True)
 class LmConfig:
-    """The model has one text stream, then the codebooks that it speaks, then those that it hears."""
+    """The streams are text, then the codebooks that the model speaks, then those it hears."""
 
     model_type: str
     temporal: StackConfig

@@ -26,7 +26,9 @@ class DepthTransformer:
         self._stack = stack
         self._layers_by_step = list(zip(*layer_sets, strict=True))
         # Every step projects the same vector, so one product serves them all.
-        self._project = weights.pack(torch.cat([weights[f"depformer_in.{s}.weight"] for s in steps]))
+        self._project = weights.pack(
+            torch.cat([weights[f"depformer_in.{s}.weight"] for s in steps])
+        )
         device = weights.placement.device
         self._tables = [weights[name].to(device) for name in depth_embedding_names(config)]
         self._heads = [weights.linear(f"linears.{step}.weight") for step in steps]

@@ -23,7 +23,9 @@ class TemporalTransformer:
         self._table_starts = (sizes.cumsum(0) - sizes).to(device)
         del tables
         self._layers = [
-            load_layer_sets(weights.under(f"transformer.layers.{i}"), ["gating"], config.norm_eps)[0]
+            load_layer_sets(weights.under(f"transformer.layers.{i}"), ["gating"], config.norm_eps)[
+                0
+            ]
             for i in range(config.temporal.layers)
         ]
         self._norm = rms_norm(weights.exact("out_norm.alpha"), config.norm_eps)

@@ -182,7 +182,9 @@ class SlotPool(Generic[Options, Frame, Answer]):
         if len(ready) < len(self._seats):
             budget //= 4  # another stream's next frame may come at any moment, and would wait
         most = max(1, min(budget // len(ready), *(len(seat.inbox) for seat in ready)))
-        count = 1 << (most.bit_length() - 1)  # few distinct shapes, so kernels and graphs are reused
+        count = 1 << (
+            most.bit_length() - 1
+        )  # few distinct shapes, so kernels and graphs are reused
         frames = [[seat.inbox.popleft() for _ in range(count)] for seat in ready]
         return _Batch(self._engine, ready, frames)
 

@@ -46,7 +46,7 @@ def container_headroom(cgroup: Path) -> int | None:
 def count_slots(
     requested: int | None, *, weight_bytes: int, slot_bytes: int, available: int, share: float
 ) -> int:
-    """Checks the requested slot count, or picks one that takes `share` of what the weights leave."""
+    """Checks the requested slot count, or picks one that takes `share` of the memory left."""
     slots = requested or 1
     needed = weight_bytes + slots * slot_bytes
     if needed > available:

@@ -35,7 +35,9 @@ def pool_size(slots: int) -> int:
 
 
 def make_stepper(step: Step, slots: int, device: torch.device) -> Stepper:
-    return PaddedStepper(step, slots, device) if device.type == "cuda" else PlainStepper(step, slots)
+    return (
+        PaddedStepper(step, slots, device) if device.type == "cuda" else PlainStepper(step, slots)
+    )
 
 
 class PlainStepper:

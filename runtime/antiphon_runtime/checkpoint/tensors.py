@@ -57,7 +57,7 @@ class Weights:
 def open_weights(
     path: Path, shapes: Shapes, shapes_source: str, placement: Placement
 ) -> Iterator[Weights]:
-    """Opens a file that must hold exactly the given tensors, and shows the progress of reading it."""
+    """Opens a file that must hold exactly the given tensors, and shows the reading's progress."""
     try:
         # Not mapped: the pages of a mapping would count toward memory beside the packed copies.
         file = safe_open(path, framework="pt", backend="pread")
@@ -90,7 +90,7 @@ def open_weights(
             mininterval=0.2 if sys.stderr.isatty() else 10,  # seconds; a log needs few updates
         ) as progress:
             yield Weights(read, placement)
-            progress.update(progress.total - progress.n)  # a few tensors matter only to training
+            progress.update(count_parameters(shapes) - progress.n)  # some only serve training
     if placement.device.type == "cuda":
         torch.cuda.empty_cache()
 

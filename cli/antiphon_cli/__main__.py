@@ -1,0 +1,3 @@
+from antiphon_cli.main import main
+
+main()

@@ -1,0 +1,57 @@
+"""Turns a command's input argument into the client library's `pcm`."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
+
+from antiphon.audio.devices import Microphone
+from antiphon.audio.files import open_for_reading
+from antiphon.audio.samples import Encoding
+from antiphon.audio.source import Pcm
+from antiphon.errors import InvalidInput
+from antiphon.frames import SAMPLE_RATE
+
+STANDARD_STREAM = "-"
+MICROPHONE = "mic"
+INPUT_HELP = "An audio file, `-` for standard input, or `mic`."
+
+_TELEPHONE_RATE = 8000  # Hz
+
+
+@dataclass(frozen=True)
+class AudioInput:
+    pcm: Pcm
+    sample_rate: int = SAMPLE_RATE
+    encoding: Encoding = "pcm16"
+
+
+def default_input() -> str:
+    """The microphone at a terminal, and otherwise whatever is piped in."""
+    return MICROPHONE if sys.stdin.isatty() else STANDARD_STREAM
+
+
+@contextlib.contextmanager
+def open_input(name: str, raw: Encoding | None, sample_rate: int | None) -> Iterator[AudioInput]:
+    if raw is None and sample_rate is not None:
+        raise InvalidInput("--sample-rate goes with --raw: other input carries its own rate")
+    if name == MICROPHONE:
+        with Microphone() as microphone:
+            yield AudioInput(microphone)
+    elif raw is None:
+        yield AudioInput(_standard_input() if name == STANDARD_STREAM else name)
+    else:
+        if sample_rate is None:
+            sample_rate = SAMPLE_RATE if raw == "pcm16" else _TELEPHONE_RATE
+        with _standard_input() if name == STANDARD_STREAM else open_for_reading(name) as file:
+            yield AudioInput(iter(partial(file.read, 1 << 14), b""), sample_rate, raw)
+
+
+def _standard_input() -> IO[bytes]:
+    # Unbuffered: a read returns what has come so far, and holds no lock that exit would wait for.
+    stream = io.FileIO(sys.stdin.fileno(), closefd=False)
+    stream.name = "standard input"
+    return stream

@@ -1,0 +1,55 @@
+"""The flags that several commands share."""
+
+from typing import Annotated, TypeAlias
+
+from typer import Option
+
+from antiphon.audio.samples import Encoding
+from antiphon_runtime.settings import Precision
+
+_SERVICES, _RAW = "Services", "Raw input"
+
+CodecAddress: TypeAlias = Annotated[
+    str | None,
+    Option(
+        "--codec",
+        metavar="HOST:PORT",
+        help="The codec service. Default: `ANTIPHON_CODEC`, then localhost:50051.",
+        rich_help_panel=_SERVICES,
+    ),
+]
+LmAddress: TypeAlias = Annotated[
+    str | None,
+    Option(
+        "--lm",
+        metavar="HOST:PORT",
+        help="The LM service. Default: `ANTIPHON_LM`, then localhost:50052.",
+        rich_help_panel=_SERVICES,
+    ),
+]
+OwnModel: TypeAlias = Annotated[
+    str | None,
+    Option(
+        "--model",
+        help="Run this folder or hub id for the length of the command, in place of the addresses.",
+        rich_help_panel=_SERVICES,
+    ),
+]
+OwnPrecision: TypeAlias = Annotated[
+    Precision | None,
+    Option("--precision", help="The LM's precision, with --model.", rich_help_panel=_SERVICES),
+]
+RawEncoding: TypeAlias = Annotated[
+    Encoding | None,
+    Option("--raw", help="The input is bare mono samples in this encoding.", rich_help_panel=_RAW),
+]
+RawSampleRate: TypeAlias = Annotated[
+    int | None,
+    Option(
+        "--sample-rate",
+        metavar="HZ",
+        help="The rate of --raw input. Default: 24000 for pcm16, 8000 for mulaw and alaw.",
+        rich_help_panel=_RAW,
+    ),
+]
+AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON.")]

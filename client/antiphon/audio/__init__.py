@@ -1,0 +1,1 @@
+"""Audio on its way into a stream and out of one."""

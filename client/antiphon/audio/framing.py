@@ -1,0 +1,56 @@
+"""Resamples a stream to 24 kHz and cuts it into frames."""
+
+import numbers
+
+import numpy as np
+import soxr
+
+from antiphon.errors import InvalidInput
+from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE, Samples
+
+_LOWEST_RATE, _HIGHEST_RATE = 1000, 768_000  # Hz
+_NOTHING = np.zeros(0, dtype=np.float32)
+
+
+def check_sample_rate(rate: float) -> None:
+    if not isinstance(rate, numbers.Real) or not _LOWEST_RATE <= rate <= _HIGHEST_RATE:
+        raise InvalidInput(
+            f"the sample rate must be from {_LOWEST_RATE} to {_HIGHEST_RATE} Hz, not {rate!r}"
+        )
+
+
+class Framer:
+    """Gives the same frames however its input is divided."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0  # of input so far
+        self._rate: float = SAMPLE_RATE
+        self._resampler: soxr.ResampleStream | None = None
+        self._partial: Samples = _NOTHING
+
+    def push(self, samples: Samples, rate: float) -> Samples:
+        """The frames [n, 1920] that these samples complete."""
+        if rate != self._rate:  # as between files that were joined end to end
+            check_sample_rate(rate)
+            self._drain()
+            self._rate = rate
+        self.seconds += len(samples) / rate
+        if rate != SAMPLE_RATE:
+            self._resampler = self._resampler or soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+            samples = self._resampler.resample_chunk(samples)
+        pending = np.concatenate([self._partial, samples])
+        whole = len(pending) - len(pending) % FRAME_SAMPLES
+        self._partial = pending[whole:]
+        return pending[:whole].reshape(-1, FRAME_SAMPLES)
+
+    def flush(self) -> Samples:
+        """Everything that is held back, with the last frame padded with zeros."""
+        self._drain()
+        pending, self._partial = self._partial, _NOTHING
+        return np.pad(pending, (0, -len(pending) % FRAME_SAMPLES)).reshape(-1, FRAME_SAMPLES)
+
+    def _drain(self) -> None:
+        if self._resampler is not None:
+            rest = self._resampler.resample_chunk(_NOTHING, last=True)
+            self._partial = np.concatenate([self._partial, rest])
+            self._resampler = None

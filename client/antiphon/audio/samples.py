@@ -1,0 +1,83 @@
+"""Turns the pieces of audio that callers pass into checked mono float32 samples."""
+
+import functools
+from typing import Any, Literal, TypeAlias, get_args
+
+import av
+import numpy as np
+
+from antiphon.errors import InvalidInput
+from antiphon.frames import MAX_AMPLITUDE, Samples
+
+Encoding: TypeAlias = Literal["pcm16", "mulaw", "alaw"]
+Bytes: TypeAlias = bytes | bytearray | memoryview
+
+_MOST_CHANNELS = 8
+_INT16_SCALE = np.float32(1 / 32768)
+
+
+def to_samples(piece: Any) -> Samples:
+    """A copy of a float or int16 array, with its channels averaged."""
+    try:
+        array = np.asarray(piece)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidInput(f"the audio is not an array of samples: {error}") from error
+    if array.dtype.kind == "f":
+        check_range(array)
+        samples = array.astype(np.float32)
+    elif array.dtype.kind == "i" and array.dtype.itemsize == 2:
+        samples = array * _INT16_SCALE
+    else:
+        found = type(piece).__name__ if array.dtype.kind in "OSU" else f"{array.dtype} samples"
+        raise InvalidInput(f"audio must be float or int16 samples, or bytes, not {found}")
+    if samples.ndim < 2 or samples.size == 0:
+        return samples.reshape(-1)
+    if samples.ndim > 2 or min(samples.shape) > _MOST_CHANNELS:
+        raise InvalidInput(f"audio must be [samples] or [samples, channels], not {array.shape}")
+    mono: Samples = samples.mean(axis=1 if samples.shape[1] <= _MOST_CHANNELS else 0)
+    return mono
+
+
+def check_range(samples: Any, subject: str = "the audio") -> None:
+    peak = np.maximum(samples.max(initial=0), -samples.min(initial=0))
+    if not np.isfinite(peak):
+        raise InvalidInput(f"{subject} has NaN or infinite samples")
+    # Half of the wire's limit, since resampling can overshoot.
+    if peak > MAX_AMPLITUDE / 2:
+        raise InvalidInput(
+            f"{subject} has float samples up to {peak:g}, but full scale is 1. If they are in the "
+            "int16 range, divide them by 32768"
+        )
+
+
+class PieceReader:
+    """Reads one stream's pieces. A sample may be split between two pieces of bytes."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        if encoding not in get_args(Encoding):
+            choices = ", ".join(get_args(Encoding))
+            raise InvalidInput(f"unknown encoding {encoding!r}; choose one of {choices}")
+        self._encoding = encoding
+        self._odd_byte = b""
+
+    def read(self, piece: Any) -> Samples:
+        if not isinstance(piece, Bytes):
+            return to_samples(piece)
+        if self._encoding != "pcm16":
+            return _g711_table(self._encoding)[np.frombuffer(bytes(piece), dtype=np.uint8)]
+        data = self._odd_byte + bytes(piece)
+        self._odd_byte = data[len(data) & ~1 :]
+        return to_samples(np.frombuffer(data, dtype="<i2", count=len(data) // 2))
+
+    def finish(self) -> None:
+        if self._odd_byte:
+            raise InvalidInput("the audio has an odd number of bytes, so it is not 16-bit PCM")
+
+
+@functools.cache
+def _g711_table(encoding: Encoding) -> Samples:
+    """The sample that each byte of telephone audio stands for."""
+    decoder: Any = av.CodecContext.create(f"pcm_{encoding}", "r")
+    decoder.sample_rate, decoder.layout = 8000, "mono"
+    (frame,) = decoder.decode(av.Packet(bytes(range(256))))
+    return to_samples(frame.to_ndarray()[0])

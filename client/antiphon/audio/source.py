@@ -1,0 +1,101 @@
+"""Everything that may be passed as `pcm`, as one stream of frames."""
+
+import contextlib
+import io
+import numbers
+import os
+import re
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from antiphon.audio.files import AudioFile
+from antiphon.audio.framing import Framer, check_sample_rate
+from antiphon.audio.samples import Bytes, Encoding, PieceReader
+from antiphon.errors import InvalidInput
+from antiphon.frames import Samples
+from antiphon.threads import iterate
+
+Pcm: TypeAlias = (
+    str | os.PathLike[str] | IO[bytes] | Bytes | NDArray[Any] | Iterable[Any] | AsyncIterable[Any]
+)
+
+# Starts of files that no raw audio is likely to have.
+_FILE_SIGNATURE = re.compile(
+    rb"R(IFF|F64)....WAVE|FORM....AIF|fLaC|OggS\0|ID3[\2-\4]\0|....ftyp", re.S
+)
+
+
+class AudioSource:
+    """A caller's audio. What can be checked without waiting for it is checked at once."""
+
+    def __init__(self, pcm: Pcm, sample_rate: float, encoding: Encoding) -> None:
+        check_sample_rate(sample_rate)
+        self._rate = sample_rate
+        self._reader = PieceReader(encoding)
+        self._framer = Framer()
+        self._pieces: Iterable[Any] | AsyncIterable[Any]
+        if isinstance(pcm, Bytes) and _FILE_SIGNATURE.match(bytes(pcm[:12])):
+            pcm = io.BytesIO(pcm)
+        if isinstance(pcm, str | os.PathLike) or hasattr(pcm, "read"):
+            self._pieces = self._file_blocks(pcm)
+            if isinstance(pcm, str | os.PathLike) and not _is_pipe(pcm):
+                AudioFile(pcm).close()
+        elif _is_one_piece(pcm):
+            samples = self._reader.read(pcm)
+            self._reader.finish()
+            self._pieces = _Block(samples, sample_rate).split()
+        elif isinstance(pcm, Iterable | AsyncIterable):
+            self._pieces = pcm
+        else:
+            raise InvalidInput(
+                "audio must be a path, an array, bytes or an iterable of pieces, not "
+                f"{type(pcm).__name__}"
+            )
+
+    async def frames(self) -> AsyncGenerator[Samples, None]:
+        async with contextlib.aclosing(iterate(self._pieces)) as pieces:
+            async for piece in pieces:
+                if not isinstance(piece, _Block):
+                    piece = _Block(self._reader.read(piece), self._rate)
+                for frame in self._framer.push(piece.samples, piece.rate):
+                    yield frame
+        self._reader.finish()
+        if not self._framer.seconds:
+            raise InvalidInput("the audio is empty")
+        for frame in self._framer.flush():
+            yield frame
+
+    @staticmethod
+    def _file_blocks(source: Any) -> Iterator["_Block"]:
+        with AudioFile(source) as file:
+            for samples, rate in file:
+                yield _Block(samples, rate)
+
+
+class _Block:
+    """Samples that are already checked."""
+
+    def __init__(self, samples: Samples, rate: float) -> None:
+        self.samples = samples
+        self.rate = rate
+
+    def split(self) -> list["_Block"]:
+        """In parts short enough to resample without holding up the event loop."""
+        size = int(10 * self.rate)
+        starts = range(0, len(self.samples), size)
+        return [_Block(self.samples[start : start + size], self.rate) for start in starts]
+
+
+def _is_one_piece(pcm: object) -> bool:
+    if isinstance(pcm, list | tuple):
+        return bool(pcm) and isinstance(pcm[0], numbers.Number)
+    return isinstance(pcm, Bytes) or hasattr(pcm, "__array__")
+
+
+def _is_pipe(path: str | os.PathLike[str]) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return Path(path).is_fifo() or Path(path).is_char_device()
+    return False

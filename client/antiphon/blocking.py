@@ -1,0 +1,129 @@
+"""The blocking clients: thin twins of the asynchronous ones, which document the arguments."""
+
+import os
+from collections.abc import Generator, Iterable
+from typing import Generic, Self, TypeVar
+
+from numpy.typing import ArrayLike
+
+from antiphon.audio.samples import Encoding
+from antiphon.audio.source import Pcm
+from antiphon.client import AsyncClient
+from antiphon.codec import AsyncCodec
+from antiphon.frames import SAMPLE_RATE, Codes, Samples
+from antiphon.results import Chunk
+from antiphon.session import AsyncSession, Info
+from antiphon.threads import iterate_blocking, run_blocking
+from antiphon.v1.codec_pb2 import CodecServiceGetInfoResponse
+
+Twin = TypeVar("Twin", bound=AsyncClient)
+
+
+class _Client(Generic[Twin]):
+    _twin: Twin
+
+    def start(self) -> None:
+        """Starts the services that this client runs itself, and waits until they are warm."""
+        run_blocking(self._twin.start())
+
+    def close(self) -> None:
+        """Stops the services that this client started, if any."""
+        run_blocking(self._twin.close())
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Session(_Client[AsyncSession]):
+    """Calls a model through a codec service and an LM service. See `AsyncSession`."""
+
+    def __init__(
+        self,
+        codec: str | None = None,
+        lm: str | None = None,
+        *,
+        model: str | os.PathLike[str] | None = None,
+        precision: str | None = None,
+        temperature: float | None = None,
+        text_temperature: float | None = None,
+        top_k: int | None = None,
+        text_top_k: int | None = None,
+        seed: int | None = None,
+        max_frames: int | None = None,
+        voice: str | os.PathLike[str] | None = None,
+        prompt: str | None = None,
+    ) -> None:
+        self._twin = AsyncSession(
+            codec,
+            lm,
+            model=model,
+            precision=precision,
+            temperature=temperature,
+            text_temperature=text_temperature,
+            top_k=top_k,
+            text_top_k=text_top_k,
+            seed=seed,
+            max_frames=max_frames,
+            voice=voice,
+            prompt=prompt,
+        )
+
+    def info(self) -> Info:
+        """What the two services say of their models and their free slots."""
+        return run_blocking(self._twin.info())
+
+    def stream(
+        self, pcm: Pcm, sample_rate: float = SAMPLE_RATE, *, encoding: Encoding = "pcm16"
+    ) -> Generator[Chunk, None, None]:
+        """Yields one chunk for each 80 ms frame of the audio, as soon as that frame is in."""
+        return iterate_blocking(self._twin.stream(pcm, sample_rate, encoding=encoding))
+
+
+class Codec(_Client[AsyncCodec]):
+    """Turns audio into Mimi codes and back. See `AsyncCodec`."""
+
+    def __init__(
+        self, address: str | None = None, *, model: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._twin = AsyncCodec(address, model=model)
+
+    def info(self) -> CodecServiceGetInfoResponse:
+        return run_blocking(self._twin.info())
+
+    def encode(
+        self,
+        pcm: Pcm,
+        codebooks: int | None = None,
+        *,
+        sample_rate: float = SAMPLE_RATE,
+        encoding: Encoding = "pcm16",
+    ) -> Codes:
+        """The codes [frames, codebooks]. By default, as many codebooks as the model's LM uses."""
+        return run_blocking(
+            self._twin.encode(pcm, codebooks, sample_rate=sample_rate, encoding=encoding)
+        )
+
+    def decode(self, codes: ArrayLike) -> Samples:
+        """The 24 kHz audio of codes [frames, codebooks]."""
+        return run_blocking(self._twin.decode(codes))
+
+    def encode_stream(
+        self,
+        pcm: Pcm,
+        codebooks: int | None = None,
+        *,
+        sample_rate: float = SAMPLE_RATE,
+        encoding: Encoding = "pcm16",
+    ) -> Generator[Codes, None, None]:
+        """Yields each frame's codes [codebooks] as soon as its audio is in."""
+        return iterate_blocking(
+            self._twin.encode_stream(pcm, codebooks, sample_rate=sample_rate, encoding=encoding)
+        )
+
+    def decode_stream(self, codes: Iterable[ArrayLike]) -> Generator[Samples, None, None]:
+        """Yields 1920 samples for each frame. A piece is [codebooks] or [frames, codebooks]."""
+        return iterate_blocking(self._twin.decode_stream(codes))

@@ -1,0 +1,79 @@
+"""Services that run as child processes, and never outlive their parent."""
+
+import json
+import subprocess
+import sys
+import threading
+import weakref
+from collections.abc import Mapping
+from concurrent.futures import Future, as_completed
+
+from antiphon.errors import StartupError
+
+_STOP_TIMEOUT = 5  # seconds
+
+
+class LocalServices:
+    """Runs `antiphon serve NAME` for each name, with the given flags.
+
+    A child reports on its standard output, and exits when its standard input closes, which it does
+    however the parent dies.
+    """
+
+    def __init__(self, names: tuple[str, ...], flags: Mapping[str, object]) -> None:
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._reports: dict[str, Future[str]] = {}
+        self.stop = weakref.finalize(self, _stop, self.processes)
+        options = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
+        for name in names:
+            self.processes[name] = process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "antiphon_cli", "serve", name, "--child", *options],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C is for the parent, which then stops its children
+            )
+            report = self._reports.setdefault(name, Future())
+            threading.Thread(
+                target=_await_report, args=(name, process, report), daemon=True
+            ).start()
+
+    def addresses(self) -> dict[str, str]:
+        """Waits until every service is warm. If one cannot start, stops all and says why."""
+        try:
+            for report in as_completed(self._reports.values()):
+                report.result()
+        except BaseException:
+            self.stop()
+            raise
+        return {name: report.result() for name, report in self._reports.items()}
+
+
+def _await_report(name: str, process: "subprocess.Popen[bytes]", report: "Future[str]") -> None:
+    assert process.stdout is not None
+    with process.stdout as lines:
+        line = next((line for line in lines if line.startswith(b'{"')), None)
+    if line is None:
+        report.set_exception(StartupError(describe_exit(name, process.wait())))
+    elif "error" in (message := json.loads(line)):
+        report.set_exception(StartupError(message["error"]))
+    else:
+        report.set_result(message["address"])
+
+
+def describe_exit(name: str, status: int) -> str:
+    if status == -9:
+        return f"the {name} service was killed, which usually means that memory ran out"
+    return f"the {name} service exited with status {status}"
+
+
+def _stop(processes: "dict[str, subprocess.Popen[bytes]]") -> None:
+    for process in processes.values():
+        process.terminate()
+    for process in processes.values():
+        try:
+            process.wait(_STOP_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+        assert process.stdin is not None
+        process.stdin.close()

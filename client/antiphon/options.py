@@ -1,0 +1,25 @@
+"""Checks a caller's options before they go on the wire."""
+
+import numbers
+
+import numpy as np
+
+from antiphon.errors import InvalidInput
+
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+def checked_integer(name: str, value: int | None, least: int = 0, bits: int = 32) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**bits:
+        raise InvalidInput(f"{name} must be an integer from {least} to 2^{bits} - 1, not {value!r}")
+    return int(value)
+
+
+def checked_temperature(name: str, value: float | None) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= _LARGEST_FLOAT:
+        raise InvalidInput(f"{name} must be a finite number and not negative, not {value!r}")
+    return float(value)

@@ -1,0 +1,77 @@
+"""Runs the streams of one call side by side, with a bound on the frames in flight."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterable, Coroutine
+from typing import Any, Self, TypeVar
+
+from antiphon.rpc import FrameStream
+
+Item = TypeVar("Item")
+
+WINDOW = 32  # frames that have been read but not yet handed back to the caller
+_END = object()
+
+
+class Pipeline:
+    """Owns a call's tasks and connections. The first failure in any task ends the call."""
+
+    def __init__(self) -> None:
+        self.resources = contextlib.AsyncExitStack()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._results: asyncio.Queue[Any] = asyncio.Queue()  # the window bounds it
+        self._in_flight = 0
+        self._has_room = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.resources.aclose()
+
+    async def admit(self, frames: AsyncGenerator[Item, None]) -> AsyncGenerator[Item, None]:
+        """Passes frames on while the window has room. Each must lead to a result or a `settle`."""
+        async with contextlib.aclosing(frames):
+            async for frame in frames:
+                self._in_flight += 1
+                yield frame
+                if self._in_flight >= WINDOW:
+                    self._has_room.clear()
+                    await self._has_room.wait()
+
+    def through(self, stream: FrameStream, frames: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
+        """Starts sending the frames, and gives the answers."""
+        self._start(stream.send(frames))
+        return stream.receive()
+
+    async def results(self, last_stage: AsyncIterable[Item]) -> AsyncGenerator[Item, None]:
+        async def collect() -> None:
+            async for result in last_stage:
+                self._results.put_nowait(result)
+            self._results.put_nowait(_END)
+
+        self._start(collect())
+        while (result := await self._results.get()) is not _END:
+            if isinstance(result, BaseException):
+                raise result
+            self.settle()
+            yield result
+
+    def settle(self) -> None:
+        """Takes one frame out of the window."""
+        self._in_flight -= 1
+        # Refilling half a window at once lets the codec take a file many frames at a time.
+        if self._in_flight <= WINDOW // 2:
+            self._has_room.set()
+
+    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+        def report(task: asyncio.Task[None]) -> None:
+            if task.cancelled():
+                self._results.put_nowait(asyncio.CancelledError())
+            elif failure := task.exception():
+                self._results.put_nowait(failure)
+
+        self._tasks.append(asyncio.create_task(job))
+        self._tasks[-1].add_done_callback(report)

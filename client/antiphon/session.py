@@ -1,0 +1,108 @@
+"""The asynchronous session, which is also the implementation under the blocking one."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+from antiphon.audio.samples import Encoding
+from antiphon.audio.source import AudioSource, Pcm
+from antiphon.call import Call
+from antiphon.client import AsyncClient
+from antiphon.errors import InvalidInput
+from antiphon.frames import SAMPLE_RATE, Samples
+from antiphon.options import checked_integer, checked_temperature
+from antiphon.pipeline import Pipeline
+from antiphon.results import Chunk
+from antiphon.rpc import CODEC, LM, get_info
+from antiphon.v1 import codec_pb2, lm_pb2
+
+
+class Info(NamedTuple):
+    codec: codec_pb2.CodecServiceGetInfoResponse
+    lm: lm_pb2.LmServiceGetInfoResponse
+
+
+class AsyncSession(AsyncClient):
+    """Calls a model through a codec service and an LM service. `Session` is its blocking twin.
+
+    Each `stream` is a new call, and several may run at once.
+
+    Args:
+        codec, lm: `host:port`, or several joined by commas, to try in turn. The defaults are
+            `ANTIPHON_CODEC` and `ANTIPHON_LM`, then `localhost:50051` and `localhost:50052`.
+        model: A folder or hub id. The session then runs both services itself, until closed.
+        precision: That of the LM which the session runs.
+        temperature, text_temperature: 0 is greedy. Unset, these take the model's defaults.
+        top_k, text_top_k: 0 admits every token. Unset, these take the model's defaults.
+        seed: Fixes the random draws of each call.
+        max_frames: Ends each call after this many frames.
+        voice, prompt: For models that take them, which Moshi does not.
+    """
+
+    def __init__(
+        self,
+        codec: str | None = None,
+        lm: str | None = None,
+        *,
+        model: str | os.PathLike[str] | None = None,
+        precision: str | None = None,
+        temperature: float | None = None,
+        text_temperature: float | None = None,
+        top_k: int | None = None,
+        text_top_k: int | None = None,
+        seed: int | None = None,
+        max_frames: int | None = None,
+        voice: str | os.PathLike[str] | None = None,
+        prompt: str | None = None,
+    ) -> None:
+        super().__init__({CODEC: codec, LM: lm}, model, precision)
+        if voice is not None or prompt is not None:
+            raise InvalidInput("none of the supported models takes a voice or a prompt")
+        self._config = lm_pb2.GenerateConfig(
+            sampling=lm_pb2.Sampling(
+                temperature=checked_temperature("temperature", temperature),
+                text_temperature=checked_temperature("text_temperature", text_temperature),
+                top_k=checked_integer("top_k", top_k),
+                text_top_k=checked_integer("text_top_k", text_top_k),
+            ),
+            seed=checked_integer("seed", seed, bits=64),
+            max_frames=checked_integer("max_frames", max_frames, least=1),
+        )
+
+    async def info(self) -> Info:
+        """What the two services say of their models and their free slots."""
+        return Info(*[await get_info(kind, await self._addresses(kind)) for kind in (CODEC, LM)])
+
+    async def stream(
+        self, pcm: Pcm, sample_rate: float = SAMPLE_RATE, *, encoding: Encoding = "pcm16"
+    ) -> AsyncGenerator[Chunk, None]:
+        """Yields one chunk for each 80 ms frame of the audio, as soon as that frame is in.
+
+        `pcm` is a file, a float or int16 array, bytes in the given `encoding`, or an iterable of
+        arrays or bytes, which may be live. A file's own sample rate overrides `sample_rate`.
+        """
+        source = AudioSource(pcm, sample_rate, encoding)
+        async with self._call() as call:
+            frames = source.frames()
+            if self._config.HasField("max_frames"):
+                frames = _first(self._config.max_frames, frames)
+            async for chunk in call.chunks(frames):
+                yield chunk
+
+    @contextlib.asynccontextmanager
+    async def _call(self) -> AsyncGenerator[Call, None]:
+        codec, lm = await self._addresses(CODEC), await self._addresses(LM)
+        async with Pipeline() as pipeline:
+            yield await Call(pipeline, self._config).open(codec, lm)
+
+
+async def _first(
+    count: int, frames: AsyncGenerator[Samples, None]
+) -> AsyncGenerator[Samples, None]:
+    """Stops without waiting for a further frame, which a live source may never give."""
+    async with contextlib.aclosing(frames):
+        async for frame in frames:
+            yield frame
+            if (count := count - 1) == 0:
+                return

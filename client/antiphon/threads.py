@@ -1,0 +1,103 @@
+"""The two crossings between blocking code and asyncio."""
+
+import asyncio
+import functools
+import os
+import queue
+import sys
+import threading
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Generator, Iterable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+_END: Any = object()
+_starting = threading.Lock()
+
+
+async def iterate(items: Iterable[Item] | AsyncIterable[Item]) -> AsyncGenerator[Item, None]:
+    """Any iterable as an asynchronous one. Each item is taken only when it is asked for."""
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    elif isinstance(items, list | tuple):
+        for item in items:
+            yield item
+    else:
+        worker = _Worker()
+        try:
+            iterator = await worker.call(lambda: iter(items))
+            while (item := await worker.call(lambda: next(iterator, _END))) is not _END:
+                yield item
+        finally:
+            worker.stop()
+
+
+class _Worker:
+    """A thread that, unlike an executor's, cannot keep the program alive by blocking forever."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
+        self._jobs = queue.SimpleQueue()
+        threading.Thread(target=self._run, name="antiphon-input", daemon=True).start()
+
+    async def call(self, function: Callable[[], Item]) -> Item:
+        result: Future[Item] = Future()
+        self._jobs.put((function, result))
+        return await asyncio.wrap_future(result)
+
+    def stop(self) -> None:
+        self._jobs.put(None)
+
+    def _run(self) -> None:
+        for function, result in iter(self._jobs.get, None):
+            if result.set_running_or_notify_cancel():
+                try:
+                    result.set_result(function())
+                except Exception as failure:
+                    result.set_exception(failure)
+
+
+@functools.cache
+def _loop_of_process(_process_id: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="antiphon-loop", daemon=True).start()
+    return loop
+
+
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """One loop serves every blocking call: `grpc.aio` wakes all of a process's loops each event."""
+    with _starting:
+        return _loop_of_process(os.getpid())
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, Item]) -> Item:
+    result = asyncio.run_coroutine_threadsafe(coroutine, _shared_loop())
+    try:
+        return result.result()
+    finally:
+        result.cancel()  # after Ctrl-C
+
+
+def iterate_blocking(items: AsyncGenerator[Item, None]) -> Generator[Item, None, None]:
+    """An asynchronous generator as a blocking one. Closing this closes that."""
+    busy = asyncio.Lock()  # a step that Ctrl-C cancelled must unwind before the close
+
+    async def step() -> Item:
+        async with busy:
+            return await anext(items, _END)
+
+    async def close() -> None:
+        async with busy:
+            await items.aclose()
+
+    try:
+        while (item := run_blocking(step())) is not _END:
+            yield item
+    finally:
+        # The collector may run this anywhere: on the loop's own thread, or after it has stopped.
+        if not sys.is_finalizing():
+            closed = asyncio.run_coroutine_threadsafe(close(), _shared_loop())
+            if threading.current_thread().name != "antiphon-loop":
+                closed.result()

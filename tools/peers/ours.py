@@ -1,0 +1,56 @@
+"""Antiphon, as its engines alone and through its services."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from antiphon import AsyncSession
+from antiphon.frames import Samples
+from antiphon.local import LocalServices
+from antiphon_runtime.settings import Settings
+from peers.timing import Job, Result, time_rounds
+
+
+def codec_engines(job: Job) -> Result:
+    from antiphon_codec.engines import Decoder, Encoder
+    from antiphon_codec.loading import load_codec
+    from antiphon_runtime.memory import tune_allocator_for_steps
+
+    codec = load_codec(Settings(str(job.model), slots=job.streams, device="cpu"))
+    encoder, decoder = Encoder(codec.mimi, codec.slots), Decoder(codec.mimi, codec.slots)
+    slots = list(range(job.streams))
+    for slot in slots:
+        encoder.reset(slot, codec.default_codebooks)
+    tune_allocator_for_steps()
+    return time_rounds(job, lambda pcm: decoder.step(slots, encoder.step(slots, pcm[:, None])))
+
+
+def services(job: Job, precision: str) -> Result:
+    """Every caller sends a frame and waits for its chunk, so no two frames of a call overlap."""
+    flags = {"model": job.model, "precision": precision, "slots": job.streams, "device": "cpu"}
+    local = LocalServices(("codec", "lm"), flags | {"codec-port": 0, "lm-port": 0})
+    addresses = local.addresses()
+    session = AsyncSession(addresses["codec"], addresses["lm"])
+    inputs = [asyncio.Queue[Samples]() for _ in range(job.streams)]
+
+    async def live(frames: asyncio.Queue[Samples]) -> AsyncIterator[Samples]:
+        while True:
+            yield await frames.get()
+
+    calls = [session.stream(live(frames)) for frames in inputs]
+
+    async def step(pcm: Samples) -> None:
+        for frames, frame in zip(inputs, pcm, strict=True):
+            frames.put_nowait(frame)
+        await asyncio.gather(*map(anext, calls))
+
+    async def hang_up() -> None:
+        for call in calls:
+            await call.aclose()
+
+    with asyncio.Runner() as runner:
+        try:
+            processes = [process.pid for process in local.processes.values()]
+            return time_rounds(job, lambda pcm: runner.run(step(pcm)), *processes)
+        finally:
+            runner.run(hang_up())
+            local.stop()

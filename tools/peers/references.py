@@ -1,0 +1,68 @@
+"""Kyutai's packages, driven as their own servers drive them."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from antiphon.frames import Samples
+from antiphon_runtime.checkpoint.manifest import Manifest
+from antiphon_runtime.memory import tune_allocator_for_steps
+from peers.timing import Job, Result, time_rounds
+
+
+def load_checkpoint(folder: Path) -> Any:
+    """A folder as the `moshi` package's `CheckpointInfo`."""
+    from moshi.models import loaders
+
+    manifest = Manifest.open(str(folder))
+    files = [folder / n for n in (manifest.lm_file, manifest.mimi_file, manifest.tokenizer_file)]
+    if not (folder / "config.json").exists():
+        return loaders.CheckpointInfo(*files)
+    mimi_config = manifest.mimi_config_file and folder / manifest.mimi_config_file
+    return loaders.CheckpointInfo.from_hf_repo(
+        "", *files, config_path=folder / "config.json", mimi_config_path=mimi_config or None
+    )
+
+
+@torch.no_grad()
+def moshi_codec(job: Job) -> Result:
+    mimi = load_checkpoint(job.model).get_mimi()
+    mimi.streaming_forever(job.streams)
+    tune_allocator_for_steps()  # the peer gets the allocator settings that our services have
+    return time_rounds(job, lambda pcm: mimi.decode(mimi.encode(torch.from_numpy(pcm)[:, None])))
+
+
+def rustymimi_codec(job: Job) -> Result:
+    """Its streaming state has no batch, so each stream gets a codec of its own."""
+    import rustymimi
+
+    path = job.model / Manifest.open(str(job.model)).mimi_file
+    codecs = [rustymimi.Tokenizer(str(path), num_codebooks=8) for _ in range(job.streams)]
+    tune_allocator_for_steps()
+
+    def step(pcm: Samples) -> None:
+        for codec, frame in zip(codecs, pcm, strict=True):
+            codec.decode_step(codec.encode_step(frame[None, None]))
+
+    return time_rounds(job, step)
+
+
+@torch.no_grad()
+def moshi_pipeline(job: Job, dtype: str) -> Result:
+    """Encodes, steps the LM and, if it speaks, decodes: all in one process, with no transport."""
+    from moshi.models import LMGen
+
+    checkpoint = load_checkpoint(job.model)
+    mimi, model = checkpoint.get_mimi(), checkpoint.get_moshi(dtype=getattr(torch, dtype))
+    generator = LMGen(model, **checkpoint.lm_gen_config)
+    mimi.streaming_forever(job.streams)
+    generator.streaming_forever(job.streams)
+    tune_allocator_for_steps()
+
+    def step(pcm: Samples) -> None:
+        tokens = generator.step(mimi.encode(torch.from_numpy(pcm)[:, None]))
+        if tokens is not None and model.dep_q:
+            mimi.decode(tokens[:, 1:])
+
+    return time_rounds(job, step)

@@ -1,0 +1,65 @@
+"""How a contender is run and timed."""
+
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from antiphon.audio.files import AudioFile
+from antiphon.audio.framing import Framer
+from antiphon.frames import Samples
+
+WARM_UP_FRAMES = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Path
+    audio: Path
+    streams: int
+    frames: int  # that are timed
+
+    def rounds(self) -> Samples:
+        """Audio [warm-up and timed frames, streams, 1920]. Each stream starts somewhere else."""
+        framer = Framer()
+        with AudioFile(self.audio) as file:
+            frames = np.concatenate([framer.push(samples, rate) for samples, rate in file])
+        index = np.arange(WARM_UP_FRAMES + self.frames)[:, None] + 13 * np.arange(self.streams)
+        return frames[index % len(frames)]
+
+
+@dataclass(frozen=True)
+class Result:
+    milliseconds: float  # the median for one frame of every stream
+    peak_bytes: int  # resident, loading included
+
+
+def time_rounds(job: Job, step: Callable[[Samples], object], *other_processes: int) -> Result:
+    """Times `step` on one frame of every stream, [streams, 1920], at a time."""
+    seconds = []
+    for frames in job.rounds():
+        start = time.perf_counter()
+        step(frames)
+        seconds.append(time.perf_counter() - start)
+    peak = sum(map(peak_resident_bytes, (os.getpid(), *other_processes)))
+    return Result(1000 * statistics.median(seconds[WARM_UP_FRAMES:]), peak)
+
+
+def peak_resident_bytes(process_id: int) -> int:
+    status = Path(f"/proc/{process_id}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def run_alone(
+    contender: Callable[[Job], Result], job: Job, environment: Mapping[str, str]
+) -> Result:
+    context = multiprocessing.get_context("spawn")
+    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, context) as process:
+        return process.submit(contender, job).result()
