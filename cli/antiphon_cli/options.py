@@ -5,7 +5,7 @@ from typing import Annotated, TypeAlias
 from typer import Option
 
 from antiphon.audio.samples import Encoding
-from antiphon_runtime.settings import Precision
+from antiphon.options import Precision
 
 _SERVICES, _RAW = "Services", "Raw input"
 

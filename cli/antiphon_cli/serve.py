@@ -10,9 +10,10 @@ from typer import Argument, Option
 
 from antiphon.errors import Error, StartupError
 from antiphon.local import LocalServices, describe_exit
+from antiphon.options import Precision
 from antiphon_cli.service_process import run_service
 from antiphon_cli.terminal import note
-from antiphon_runtime.settings import DEFAULT_MODEL, Precision, Settings
+from antiphon_runtime.settings import DEFAULT_MODEL, Settings
 
 
 def _flag(name: str, help: str) -> object:

@@ -24,6 +24,8 @@ def run_service(name: str, settings: Settings, child: bool) -> NoReturn:
         threading.Thread(target=_exit_with_parent, daemon=True).start()
     # By default idle compute threads spin for milliseconds, on cores that the other service needs.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if sys.platform == "linux":  # torch asks for huge pages: faster to fill, and to stream from
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     logging.basicConfig(format=f"%(asctime)s {name} %(levelname)s %(message)s")
     status = 1
     try:

@@ -6,6 +6,7 @@ from typing import Self
 
 from antiphon.errors import InvalidInput
 from antiphon.local import LocalServices
+from antiphon.options import Precision, check_choice
 from antiphon.rpc import ServiceKind
 
 
@@ -22,6 +23,7 @@ class AsyncClient:
             raise InvalidInput("give either a model to run or the addresses of services, not both")
         if model is None and precision is not None:
             raise InvalidInput("a precision needs a model: a running service has its own")
+        check_choice("precision", precision or "auto", Precision)
         self._names = tuple(kind.name for kind in addresses)
         self._flags = {"model": model and os.fspath(model), "precision": precision}
         self._remote: dict[str, list[str]] | None = None

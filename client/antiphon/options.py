@@ -1,12 +1,20 @@
 """Checks a caller's options before they go on the wire."""
 
 import numbers
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from antiphon.errors import InvalidInput
 
+Precision: TypeAlias = Literal["auto", "float32", "bfloat16", "int8"]
+
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+def check_choice(name: str, value: str, literal: Any) -> None:
+    if value not in (choices := get_args(literal)):
+        raise InvalidInput(f"unknown {name} {value!r}; choose one of {', '.join(choices)}")
 
 
 def checked_integer(name: str, value: int | None, least: int = 0, bits: int = 32) -> int | None:

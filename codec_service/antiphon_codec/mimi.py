@@ -1,7 +1,6 @@
 """Mimi's two directions, as steps over pools of slots."""
 
 import math
-from collections.abc import Sequence
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,8 +11,8 @@ from antiphon_codec.config import MimiConfig
 from antiphon_codec.convolution import (
     Convolution,
     DepthwiseUpsampling,
-    LooksBack,
     Past,
+    WindowedLayer,
     window_matrix,
 )
 from antiphon_codec.quantizer import Quantizer
@@ -21,6 +20,7 @@ from antiphon_codec.seanet import Seanet
 from antiphon_runtime.checkpoint.tensors import Weights
 from antiphon_runtime.kernels.attention import AttentionCache, AttentionShape
 from antiphon_runtime.kernels.linear import Linear
+from antiphon_runtime.kernels.windows import Window
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.rows import Rows
 from antiphon_runtime.transformer import Layer, layer_norm, run_layers
@@ -32,7 +32,11 @@ class StreamState:
     """What one direction remembers of each slot's stream."""
 
     def __init__(
-        self, layers: Sequence[LooksBack], shape: AttentionShape, slots: int, placement: Placement
+        self,
+        layers: list[WindowedLayer],
+        shape: AttentionShape,
+        slots: int,
+        placement: Placement,
     ) -> None:
         self.past = Past(layers, slots, placement.device)
         self.attention = AttentionCache(shape, slots, placement)
@@ -52,27 +56,27 @@ class Mimi:
         self._encoder = Seanet(layout.encoder_stages(config), weights)
         self._encoder_layers = _load_layers(config, weights.under("encoder_transformer"))
         downsampling = weights.pack(window_matrix(weights[layout.DOWNSAMPLE]))
-        self._downsample = Convolution(downsampling, dim, dim, window=2 * steps, hop=steps)
+        self._downsample = Convolution(downsampling, dim, dim, Window(2 * steps, hop=steps))
         self._quantizer = Quantizer(config, weights)
         self._upsample = DepthwiseUpsampling(weights.exact(layout.UPSAMPLE))
         self._decoder_layers = _load_layers(config, weights.under("decoder_transformer"))
         self._decoder = Seanet(layout.decoder_stages(config), weights)
 
     def new_encoder_state(self, slots: int) -> StreamState:
-        layers = [*self._encoder.convolutions, self._downsample]
+        layers: list[WindowedLayer] = [*self._encoder.convolutions, self._downsample]
         return StreamState(layers, attention_shape(self.config), slots, self.placement)
 
     def new_decoder_state(self, slots: int) -> StreamState:
-        layers: list[LooksBack] = [self._upsample, *self._decoder.convolutions]
+        layers: list[WindowedLayer] = [self._upsample, *self._decoder.convolutions]
         return StreamState(layers, attention_shape(self.config), slots, self.placement)
 
     def encode(self, state: StreamState, rows: Rows, pcm: Tensor, codebooks: int) -> Tensor:
         """Maps audio [rows, frames, 1920] to codes [rows, frames, codebooks]."""
         starting = state.attention.positions[rows.slots] == 0
-        x = self._encoder(state.past, rows.slots, pcm.view(len(pcm), -1, 1))
+        x = self._encoder(state.past, rows, pcm.view(len(pcm), -1, 1))
         x = run_layers(self._encoder_layers, state.attention, rows, x)
-        state.past.repeat_first(self._downsample, rows.slots, x, starting)
-        latents = self._downsample(state.past, rows.slots, x)
+        state.past.repeat_first(self._downsample, rows, x, starting)
+        latents = self._downsample(state.past, rows, x)
         return self._quantizer.encode(latents.flatten(0, 1), codebooks).view(
             len(pcm), -1, codebooks
         )
@@ -80,9 +84,9 @@ class Mimi:
     def decode(self, state: StreamState, rows: Rows, codes: Tensor) -> Tensor:
         """Maps codes [rows, frames, codebooks], -1 where unused, to audio [rows, frames, 1920]."""
         latents = self._quantizer.decode(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
-        x = self._upsample(state.past, rows.slots, latents)
+        x = self._upsample(state.past, rows, latents)
         x = run_layers(self._decoder_layers, state.attention, rows, x)
-        return self._decoder(state.past, rows.slots, x).view(len(codes), -1, FRAME_SAMPLES)
+        return self._decoder(state.past, rows, x).view(len(codes), -1, FRAME_SAMPLES)
 
 
 def attention_shape(config: MimiConfig) -> AttentionShape:

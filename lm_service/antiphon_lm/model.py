@@ -19,7 +19,7 @@ class LanguageModel:
         # The largest tensors first, while there is the most room for their temporary copies.
         self._text_head = weights.linear("text_linear.weight")
         self._depth = config.depth and DepthTransformer(config, config.depth, weights)
-        self._temporal = TemporalTransformer(config, weights)
+        self.temporal = TemporalTransformer(config, weights)
 
     def new_state(self, slots: int) -> AttentionCache:
         return AttentionCache(attention_shape(self.config), slots, self.placement)
@@ -35,7 +35,7 @@ class LanguageModel:
     ) -> tuple[Tensor, ...]:
         """Returns the drawn tokens [rows, 1 + spoken codebooks], text first."""
         config = self.config
-        context = self._temporal(state, rows, tokens[:, None])[:, 0]
+        context = self.temporal(state, rows, tokens[:, None])[:, 0]
         draw_text = Sampler(rows, temperatures[:, 0], top_ks[:, 0], config.text_vocabulary)
         drawn = [draw_text(self._text_head(context), uniforms[:, 0])]
         if self._depth:

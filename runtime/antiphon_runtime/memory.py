@@ -13,6 +13,7 @@ from torch import Tensor
 from antiphon.errors import StartupError
 
 MOST_DEFAULT_SLOTS = 1024
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 _CGROUP = Path("/sys/fs/cgroup")
 # Limit file, usage file and the key of reclaimable page cache in memory.stat: cgroup v2, then v1.
 _CGROUP_LAYOUTS = (
@@ -72,17 +73,27 @@ def lazy_zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device)
     return torch.frombuffer(pages, dtype=dtype).view(shape)
 
 
+def tune_allocator_for_loading() -> None:
+    """Has glibc map each large tensor by itself.
+
+    In a heap, the holes that temporary copies leave between the weights add up to a gigabyte.
+    """
+    if libc := _glibc():
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+
+
 def tune_allocator_for_steps() -> None:
     """Returns what loading freed to the system, then has glibc keep what steps free.
 
-    By default each large temporary is a new mapping, whose page faults cost more than the
+    Otherwise each large temporary is a new mapping, whose page faults cost more than the
     arithmetic done in it.
     """
-    if platform.libc_ver()[0] != "glibc":
-        return
-    trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
-    libc = ctypes.CDLL(None)
-    libc.malloc_trim(0)
-    libc.mallopt(mmap_threshold, 32 << 20)
-    libc.mallopt(trim_threshold, 256 << 20)
-    libc.mallopt(top_pad, 64 << 20)
+    if libc := _glibc():
+        libc.malloc_trim(0)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        libc.mallopt(_M_TOP_PAD, 64 << 20)
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

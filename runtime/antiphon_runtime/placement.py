@@ -6,7 +6,7 @@ from typing import Self
 import torch
 
 from antiphon.errors import StartupError
-from antiphon_runtime.settings import Precision
+from antiphon.options import Precision
 
 # About what two CPU cores can read in one frame time as float32.
 _LARGEST_EXACT_MODEL = 250_000_000  # parameters

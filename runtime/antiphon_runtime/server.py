@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection
 
 from antiphon.errors import StartupError, Unavailable
 from antiphon_runtime.batcher import Batcher
-from antiphon_runtime.memory import tune_allocator_for_steps
+from antiphon_runtime.memory import tune_allocator_for_loading, tune_allocator_for_steps
 from antiphon_runtime.settings import Settings
 from antiphon_runtime.streams import Context
 
@@ -84,6 +84,7 @@ async def serving(service: Service) -> AsyncIterator[str]:
 
 
 def _load(service: Service, batcher: Batcher) -> None:
+    tune_allocator_for_loading()
     try:
         service.load(batcher)
     except (MemoryError, torch.OutOfMemoryError) as error:

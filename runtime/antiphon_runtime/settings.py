@@ -2,11 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
 
 from antiphon.errors import InvalidInput
-
-Precision: TypeAlias = Literal["auto", "float32", "bfloat16", "int8"]
+from antiphon.options import Precision, check_choice
 
 DEFAULT_MODEL = "kyutai/moshiko-pytorch-bf16"
 
@@ -24,9 +22,7 @@ class Settings:
     idle_timeout: float = 60.0  # seconds
 
     def __post_init__(self) -> None:
-        if self.precision not in get_args(Precision):
-            choices = ", ".join(get_args(Precision))
-            raise InvalidInput(f"unknown precision {self.precision!r}; choose one of {choices}")
+        check_choice("precision", self.precision, Precision)
         if self.slots is not None and self.slots < 1:
             raise InvalidInput(f"the slot count must be at least 1, not {self.slots}")
         if not 0 <= self.port <= 65_535:

@@ -41,14 +41,17 @@ class Result:
     peak_bytes: int  # resident, loading included
 
 
-def time_rounds(job: Job, step: Callable[[Samples], object], *other_processes: int) -> Result:
-    """Times `step` on one frame of every stream, [streams, 1920], at a time."""
+def time_rounds(job: Job, step: Callable[[Samples], object], *servers: int) -> Result:
+    """Times `step` on one frame of every stream, [streams, 1920], at a time.
+
+    Memory is that of the given server processes, or else of this one.
+    """
     seconds = []
     for frames in job.rounds():
         start = time.perf_counter()
         step(frames)
         seconds.append(time.perf_counter() - start)
-    peak = sum(map(peak_resident_bytes, (os.getpid(), *other_processes)))
+    peak = sum(map(peak_resident_bytes, servers or [os.getpid()]))
     return Result(1000 * statistics.median(seconds[WARM_UP_FRAMES:]), peak)
 
 
@@ -61,5 +64,6 @@ def run_alone(
     contender: Callable[[Job], Result], job: Job, environment: Mapping[str, str]
 ) -> Result:
     context = multiprocessing.get_context("spawn")
+    environment = {"THP_MEM_ALLOC_ENABLE": "1", **environment}  # as our services set for themselves
     with patch.dict(os.environ, environment), ProcessPoolExecutor(1, context) as process:
         return process.submit(contender, job).result()

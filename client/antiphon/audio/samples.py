@@ -1,13 +1,14 @@
 """Turns the pieces of audio that callers pass into checked mono float32 samples."""
 
 import functools
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 import av
 import numpy as np
 
 from antiphon.errors import InvalidInput
 from antiphon.frames import MAX_AMPLITUDE, Samples
+from antiphon.options import check_choice
 
 Encoding: TypeAlias = Literal["pcm16", "mulaw", "alaw"]
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -54,9 +55,7 @@ class PieceReader:
     """Reads one stream's pieces. A sample may be split between two pieces of bytes."""
 
     def __init__(self, encoding: Encoding) -> None:
-        if encoding not in get_args(Encoding):
-            choices = ", ".join(get_args(Encoding))
-            raise InvalidInput(f"unknown encoding {encoding!r}; choose one of {choices}")
+        check_choice("encoding", encoding, Encoding)
         self._encoding = encoding
         self._odd_byte = b""
 

@@ -1,18 +1,16 @@
 """Sliding-window attention over a ring of keys and values that each slot owns."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from antiphon_runtime.kernels import native
 from antiphon_runtime.memory import lazy_zeros
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.rows import Rows
-
-_CALL_COST = 1 << 16  # cached values that can be read in the time that one more call takes
-_WIDENED_BLOCK = 1 << 20  # bfloat16 values widened at a time: 4 MB as float32
 
 
 @dataclass(frozen=True)
@@ -54,113 +52,92 @@ class AttentionCache:
             ring[:, slot, :, :filled] = 0
         self.positions[slot] = 0
 
-    def advance(self, rows: Rows, steps: int) -> "AttentionStep":
+    def advance(self, rows: Rows, steps: int) -> "Attention":
         """Moves the rows on by `steps` positions, and plans their attention for every layer."""
         starts = self.positions[rows.slots]
         self.positions[rows.slots] = starts + steps
-        plan = AttentionStep if rows.fixed else FilledAttentionStep
-        return plan(self, rows.slots, starts, steps)
+        if rows.fixed:
+            return MaskedAttention(self, rows.slots, starts, steps)
+        kernel = NativeAttention if native.available() else FilledAttention
+        return kernel(self, rows.slots, starts, steps)
 
 
-class AttentionStep:
-    """One step's attention, with shapes that depend only on the row count.
-
-    It masks the whole ring, so it suits CUDA graphs. It is also the twin of `FilledAttentionStep`.
-    """
+class Attention(ABC):
+    """One step's attention: it rotates queries and keys, writes to the ring, then attends."""
 
     def __init__(self, cache: AttentionCache, slots: Tensor, starts: Tensor, steps: int) -> None:
-        shape, device = cache.shape, slots.device
-        positions = starts[:, None] + torch.arange(steps, device=device)  # [rows, steps]
-        angles = positions[:, :, None, None, None] * cache.frequencies
-        self._shape = shape
+        self._shape = cache.shape
         self._slots = slots
+        self._starts = starts
         self._steps = steps
+        self._positions = starts[:, None] + torch.arange(steps, device=slots.device)
+        angles = self._positions[:, :, None] * cache.frequencies
         self._rotation = torch.complex(angles.cos().float(), angles.sin().float())
-        self._write_slots = slots[:, None]
-        self._write_indices = positions % shape.capacity
 
+    @abstractmethod
+    def __call__(self, ring: Tensor, qkv: Tensor) -> Tensor:
+        """Maps [rows * steps, 3 * dim], which it may overwrite, to [rows * steps, dim]."""
+
+
+class NativeAttention(Attention):
+    def __call__(self, ring: Tensor, qkv: Tensor) -> Tensor:
+        shape = self._shape
+        out = qkv.new_empty(len(qkv), shape.heads * shape.head_dim)
+        native.call(
+            "attend",
+            *(out, qkv, ring, self._rotation, self._slots, self._starts),
+            *(len(self._slots), self._steps, ring.shape[1], shape.heads, shape.head_dim),
+            *(shape.context, shape.capacity, ring.dtype == torch.bfloat16),
+        )
+        return out
+
+
+class MaskedAttention(Attention):
+    """Masks the whole ring, so its shapes depend only on the row count, as CUDA graphs need."""
+
+    def __init__(self, cache: AttentionCache, slots: Tensor, starts: Tensor, steps: int) -> None:
+        super().__init__(cache, slots, starts, steps)
+        capacity, positions = cache.shape.capacity, self._positions
         newest = positions[:, -1:]
-        held = newest - (newest - torch.arange(shape.capacity, device=device)) % shape.capacity
+        held = newest - (newest - torch.arange(capacity, device=slots.device)) % capacity
         age = positions[:, :, None] - held[:, None]  # [rows, steps, capacity]
-        visible = (held[:, None] >= 0) & (age >= 0) & (age < shape.context)
-        self._bias = torch.where(visible, 0.0, -torch.inf)[:, None]
+        visible = (held[:, None] >= 0) & (age >= 0) & (age < cache.shape.context)
+        self._bias = torch.where(visible, 0.0, -torch.inf)[:, None].to(cache.rings[0].dtype)
+        self._written = (slots[:, None], positions % capacity)
 
     def __call__(self, ring: Tensor, qkv: Tensor) -> Tensor:
-        """Maps [rows * steps, 3 * dim], which it overwrites, to [rows * steps, dim]."""
         heads, head_dim = self._shape.heads, self._shape.head_dim
         pairs = torch.view_as_complex(qkv.view(-1, self._steps, 3, heads, head_dim // 2, 2))
-        pairs[:, :, :2].mul_(self._rotation)
-        qkv = qkv.view(-1, self._steps, 3, heads, head_dim)
-        by_position = ring.permute(1, 3, 0, 2, 4)
-        by_position[self._write_slots, self._write_indices] = qkv[:, :, 1:].to(ring.dtype)
+        pairs[:, :, :2].mul_(self._rotation[:, :, None, None])
+        qkv = qkv.view(-1, self._steps, 3, heads, head_dim).to(ring.dtype)
+        ring.permute(1, 3, 0, 2, 4)[self._written] = qkv[:, :, 1:]
         mixed = self._attend(ring, qkv[:, :, 0].transpose(1, 2))
-        return mixed.transpose(1, 2).reshape(-1, heads * head_dim)
+        return mixed.transpose(1, 2).reshape(-1, heads * head_dim).float()
 
     def _attend(self, ring: Tensor, queries: Tensor) -> Tensor:
         """Maps queries [rows, heads, steps, head_dim] to the values that they mix."""
-        queries, bias = queries.to(ring.dtype), self._bias.to(ring.dtype)
         slots, pool_size = self._slots, ring.shape[1]
         # Gathering moves a row's ring three times; past that, visiting every slot moves less.
         if 3 * len(slots) < pool_size:
             keys, values = ring.index_select(1, slots).unbind()
-            return F.scaled_dot_product_attention(queries, keys, values, bias).float()
+            return F.scaled_dot_product_attention(queries, keys, values, self._bias)
 
         def spread(x: Tensor) -> Tensor:
             return x.new_zeros(pool_size, *x.shape[1:]).index_copy_(0, slots, x)
 
         keys, values = ring.unbind()
-        mixed = F.scaled_dot_product_attention(spread(queries), keys, values, spread(bias))
-        return mixed.index_select(0, slots).float()
+        mixed = F.scaled_dot_product_attention(spread(queries), keys, values, spread(self._bias))
+        return mixed.index_select(0, slots)
 
 
-class FilledAttentionStep(AttentionStep):
-    """One step's attention on the CPU: it reads the rings in place, as far as they are filled."""
-
-    def __init__(self, cache: AttentionCache, slots: Tensor, starts: Tensor, steps: int) -> None:
-        super().__init__(cache, slots, starts, steps)
-        shape = cache.shape
-        lengths = (starts + steps).clamp_(max=shape.capacity).tolist()
-        position_values = 2 * shape.heads * shape.head_dim
-        # torch's bfloat16 attention is slower on a CPU than widening the cache a block at a time.
-        block_values = None if cache.rings[0].dtype == torch.float32 else _WIDENED_BLOCK
-        slot_list = slots.tolist()
-        self._blocks = []
-        for run in _split_runs(slot_list, lengths, position_values, block_values):
-            length = max(lengths[run])
-            first_slot = slot_list[run.start]
-            run_slots = slice(first_slot, first_slot + run.stop - run.start)
-            bias = self._bias[run, :, :, :length]
-            heads = shape.heads
-            if block_values:
-                heads = max(1, block_values // (2 * length * shape.head_dim))
-            for first_head in range(0, shape.heads, heads):
-                some_heads = slice(first_head, first_head + heads)
-                in_ring = (slice(None), run_slots, some_heads, slice(length))
-                self._blocks.append(((run, some_heads), in_ring, bias))
+class FilledAttention(MaskedAttention):
+    """For a CPU without the native kernel: reads each ring in place, as far as it is filled."""
 
     def _attend(self, ring: Tensor, queries: Tensor) -> Tensor:
-        mixed = torch.empty_like(queries)
-        for in_queries, in_ring, bias in self._blocks:
-            keys, values = ring[in_ring].float().unbind()
-            mixed[in_queries] = F.scaled_dot_product_attention(
-                queries[in_queries], keys, values, bias
-            )
-        return mixed
-
-
-def _split_runs(
-    slots: list[int], lengths: list[int], position_values: int, block_values: int | None
-) -> Iterator[slice]:
-    """Groups rows that one call can serve: neighbouring slots, filled about equally far."""
-    start = longest = filled = 0
-    for row, length in enumerate(lengths):
-        read = max(longest, length) * (row - start + 1) * position_values
-        if row > start and (
-            slots[row] != slots[row - 1] + 1
-            or read - (filled + length) * position_values > _CALL_COST
-            or (block_values is not None and read > block_values)
-        ):
-            yield slice(start, row)
-            start, longest, filled = row, 0, 0
-        longest, filled = max(longest, length), filled + length
-    yield slice(start, len(lengths))
+        mixed = []
+        ends = (self._starts + self._steps).tolist()
+        for row, (slot, end) in enumerate(zip(self._slots.tolist(), ends, strict=True)):
+            keys, values = ring[:, slot, None, :, :end].unbind()
+            bias = self._bias[row, None, :, :, :end]
+            mixed.append(F.scaled_dot_product_attention(queries[row, None], keys, values, bias))
+        return torch.cat(mixed)

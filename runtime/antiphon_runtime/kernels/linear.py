@@ -39,12 +39,14 @@ def quantize_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
     """int8 [out, in] and float32 scales [out] whose product is nearest to the weight."""
     integers = torch.empty(weight.shape, dtype=torch.int8)
     scales = torch.empty(len(weight))
-    block_rows = max(1, _BLOCK_WEIGHTS // weight.shape[1])
-    for start in range(0, len(weight), block_rows):
-        rows = slice(start, start + block_rows)
-        block = weight[rows].float()
-        scales[rows] = block.abs().amax(1).clamp_(min=1e-30) / 127
-        integers[rows] = (block / scales[rows, None]).round_()
+    block_rows = min(len(weight), max(1, _BLOCK_WEIGHTS // weight.shape[1]))
+    buffer = torch.empty(block_rows, weight.shape[1])  # reused: fresh pages would cost the most
+    for source, target, scale in zip(
+        weight.split(block_rows), integers.split(block_rows), scales.split(block_rows), strict=True
+    ):
+        block = buffer[: len(source)].copy_(source)
+        scale.copy_(torch.maximum(block.amax(1), -block.amin(1)).clamp_(min=1e-30) / 127)
+        target.copy_(block.div_(scale[:, None]).round_())
     return integers, scales
 
 

@@ -1,0 +1,174 @@
+"""What the tests share: the cases, real server processes, and raw gRPC streams."""
+
+import contextlib
+import json
+import queue
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+import numpy as np
+import soundfile
+from safetensors.numpy import load_file
+
+from antiphon import Session
+from antiphon.local import LocalServices
+from antiphon.v1 import codec_pb2, codec_pb2_grpc, lm_pb2, lm_pb2_grpc
+
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
+MOSHI = CASES / "moshi-pytorch-bf16"
+SPEECH_FILE = CASES / "speech.wav"
+SPEECH = soundfile.read(SPEECH_FILE, dtype="float32")[0]
+FRAMES = np.pad(SPEECH, (0, -len(SPEECH) % 1920)).reshape(-1, 1920)
+EXPECTED = load_file(MOSHI / "expected.safetensors")
+GREEDY = {"temperature": 0, "text_temperature": 0}
+ANTIPHON = [sys.executable, "-m", "antiphon_cli"]
+
+
+def decibels(actual, expected):
+    """How far the difference lies below the expected signal."""
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    assert actual.shape == expected.shape
+    return 10 * np.log10(np.sum(expected**2) / max(np.sum((actual - expected) ** 2), 1e-300))
+
+
+def tokens_of(chunks):
+    return [(chunk.text_token, *chunk.codes.tolist()) for chunk in chunks]
+
+
+def assert_matches_case(chunks):
+    chunks = list(chunks)
+    assert [chunk.index for chunk in chunks] == list(range(len(FRAMES)))
+    assert [chunk.text_token for chunk in chunks] == EXPECTED["text_tokens"].tolist()
+    assert [chunk.codes.tolist() for chunk in chunks] == EXPECTED["output_codes"].tolist()
+    assert decibels(np.concatenate([c.audio for c in chunks]), EXPECTED["output_pcm"]) > 60
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def antiphon(*arguments, **options):
+    """Runs the command to its end."""
+    options = {"text": True, "stdin": None if "input" in options else subprocess.DEVNULL} | options
+    return subprocess.run([*ANTIPHON, *map(str, arguments)], capture_output=True, **options)
+
+
+def assert_fails(result, *phrases):
+    """The command ended with one clear error."""
+    assert result.returncode == 1, result.stderr
+    assert "Traceback" not in result.stderr
+    (line,) = [line for line in result.stderr.splitlines() if "antiphon: error:" in line]
+    assert all(phrase in line for phrase in phrases), line
+
+
+def copy_model(source, folder, **config_changes):
+    shutil.copytree(source, folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | config_changes))
+    return folder
+
+
+@dataclass
+class Servers:
+    codec: str
+    lm: str
+    processes: dict
+
+    @property
+    def flags(self):
+        return ["--codec", self.codec, "--lm", self.lm]
+
+    def session(self, **options):
+        return Session(self.codec, self.lm, **options)
+
+    def taken_slots(self):
+        codec, lm = self.session().info()
+        return [s.total - s.free for s in (codec.encode_slots, lm.slots, codec.decode_slots)]
+
+    def wait_until_empty(self):
+        wait_until(lambda: self.taken_slots() == [0, 0, 0])
+
+
+@contextlib.contextmanager
+def serve(model, only=("codec", "lm"), **flags):
+    flags = {name.replace("_", "-"): value for name, value in flags.items()}
+    local = LocalServices(only, {"model": model, "codec-port": 0, "lm-port": 0} | flags)
+    try:
+        addresses = local.addresses()
+        yield Servers(addresses.get("codec"), addresses.get("lm"), local.processes)
+    finally:
+        local.stop()
+
+
+class Feed:
+    """A live source that blocks until the test gives it more."""
+
+    def __init__(self, *pieces):
+        self._pieces = queue.SimpleQueue()
+        self.put(*pieces)
+
+    def put(self, *pieces):
+        for piece in pieces:
+            self._pieces.put(piece)
+
+    def end(self):
+        self._pieces.put(None)
+
+    def __iter__(self):
+        while (piece := self._pieces.get()) is not None:
+            yield piece
+
+
+class RawStream:
+    """One RPC through plain gRPC, with none of the client library's checks."""
+
+    def __init__(self, servers, method):
+        is_lm = method == "Generate"
+        self._channel = grpc.insecure_channel(servers.lm if is_lm else servers.codec)
+        stub = lm_pb2_grpc.LmServiceStub if is_lm else codec_pb2_grpc.CodecServiceStub
+        self._request = getattr(lm_pb2 if is_lm else codec_pb2, f"{method}Request")
+        self._feed = Feed()
+        self.call = getattr(stub(self._channel), method)(iter(self._feed), timeout=60)
+
+    def send(self, **fields):
+        self._feed.put(self._request(**fields))
+        return self
+
+    def configure(self, **config):
+        self.send(config=config)
+        assert next(self.call).accepted.window > 0
+        return self
+
+    def end(self):
+        """Closes this side, and gives the frames that are still to come."""
+        self._feed.end()
+        return [response.frame for response in self.call]
+
+    def status(self):
+        with contextlib.suppress(grpc.RpcError):
+            list(self.call)
+        return self.call.code(), self.call.details()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.call.cancel()
+        self._feed.end()
+        self._channel.close()

@@ -1,0 +1,103 @@
+"""Loading by hub id, through the real hub client, from a mock hub."""
+
+import subprocess
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from antiphon import Codec, Session, Unavailable
+from helpers import (
+    ANTIPHON,
+    GREEDY,
+    MOSHI,
+    SPEECH,
+    antiphon,
+    assert_fails,
+    assert_matches_case,
+    copy_model,
+    free_port,
+    serve,
+    wait_until,
+)
+from mock_hub import GATED, mock_hub
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    bare = tmp_path / "bare"
+    bare.mkdir()
+    (bare / "tokenizer-e351c8d8-checkpoint125.safetensors").symlink_to(MOSHI / "mimi.safetensors")
+    split = copy_model(MOSHI, tmp_path / "split", mimi_name="hf://owner/moshi/mimi.safetensors")
+    (split / "mimi.safetensors").unlink()
+    with mock_hub({"owner/moshi": MOSHI, "owner/bare": bare, "owner/split": split}) as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        yield server
+
+
+def test_each_service_downloads_only_its_own_half_and_then_starts_offline(hub, monkeypatch):
+    with serve("owner/moshi", only=("lm",)) as lm:
+        assert sorted(hub.downloads) == ["config.json", "model.safetensors", "tokenizer.model"]
+        hub.downloads.clear()
+        with serve("owner/moshi", only=("codec",)) as codec:
+            assert sorted(hub.downloads) == ["mimi.safetensors", "mimi_config.json"]
+            info = Session(codec.codec, lm.lm).info()
+    assert len(info.lm.codec.sha256) == 64
+    assert info.lm.codec == info.codec.codec
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with Session(model="owner/moshi", **GREEDY) as session:
+        assert_matches_case(session.stream(SPEECH))
+
+
+def test_a_file_may_live_in_another_repository(hub):
+    with Session(model="owner/split", **GREEDY) as session:
+        assert_matches_case(session.stream(SPEECH))
+
+
+def test_without_a_config_the_published_names_and_shapes_are_assumed(hub, monkeypatch):
+    for offline in "01":
+        monkeypatch.setenv("HF_HUB_OFFLINE", offline)
+        result = antiphon("serve", "codec", "--model", "owner/bare", "--codec-port", 0)
+        assert_fails(result, "tokenizer-e351c8d8-checkpoint125.safetensors", "the published Mimi")
+
+
+@pytest.mark.parametrize(
+    ("model", "phrases"),
+    [("owner/absent", ["owner/absent", "not found on the hub"]), (GATED, ["gated", "HF_TOKEN"])],
+)
+def test_a_missing_or_gated_repository_is_named(hub, model, phrases):
+    assert_fails(antiphon("serve", "--model", model, "--codec-port", 0, "--lm-port", 0), *phrases)
+
+
+def test_a_hub_that_is_down_is_named(hub, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_port()}")
+    result = antiphon("serve", "lm", "--model", "owner/moshi", "--lm-port", 0)
+    assert_fails(result, "cannot download config.json of owner/moshi")
+
+
+def test_health_says_serving_only_once_the_model_is_warm(hub):
+    hub.may_download.clear()
+    port = free_port()
+    command = [*ANTIPHON, "serve", "codec", "--model", "owner/moshi", "--codec-port", str(port)]
+    with (
+        subprocess.Popen(command) as process,
+        grpc.insecure_channel(f"127.0.0.1:{port}") as channel,
+    ):
+
+        def health():
+            check = health_pb2_grpc.HealthStub(channel).Check
+            return check(health_pb2.HealthCheckRequest(), wait_for_ready=True, timeout=60).status
+
+        try:
+            assert health() == health_pb2.HealthCheckResponse.NOT_SERVING
+            with pytest.raises(Unavailable, match="still loading"):
+                Codec(f"127.0.0.1:{port}").encode(SPEECH)
+            hub.may_download.set()
+            wait_until(lambda: health() == health_pb2.HealthCheckResponse.SERVING)
+        finally:
+            process.terminate()
+    assert process.returncode == 0

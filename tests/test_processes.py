@@ -1,0 +1,141 @@
+"""Starting and stopping: however a parent ends, no service is left behind."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+import soundfile
+
+from antiphon import Session, StartupError
+from helpers import (
+    ANTIPHON,
+    FRAMES,
+    GREEDY,
+    MOSHI,
+    SPEECH,
+    SPEECH_FILE,
+    antiphon,
+    assert_fails,
+    assert_matches_case,
+    wait_until,
+)
+
+ANY_PORTS = ["--codec-port", "0", "--lm-port", "0"]
+
+
+@contextlib.contextmanager
+def started(*command, **options):
+    """A process in a group of its own, as a shell starts it, once it has its two children."""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, start_new_session=True, **pipes, **options) as process:
+        try:
+            wait_until(lambda: len(psutil.Process(process.pid).children()) == 2)
+            yield process, psutil.Process(process.pid).children()
+        finally:
+            process.kill()
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def wait_for_addresses(process):
+    ready = next(line for line in process.stderr if line.startswith(b"Ready"))
+    return re.findall(r"\S+:\d+", ready.decode())
+
+
+def test_serve_takes_its_flags_from_the_environment_and_listens_on_loopback():
+    flags = {"MODEL": str(MOSHI), "CODEC_PORT": "0", "LM_PORT": "0", "SLOTS": "3"}
+    environment = os.environ | {f"ANTIPHON_{name}": value for name, value in flags.items()}
+    with started(*ANTIPHON, "serve", env=environment) as (process, children):
+        session = Session(*wait_for_addresses(process), **GREEDY)
+        assert_matches_case(session.stream(SPEECH))
+        assert session.info().lm.slots.total == 3
+        listeners = [c for p in children for c in p.net_connections() if c.status == "LISTEN"]
+        assert [c.laddr.ip.removeprefix("::ffff:") for c in listeners] == ["127.0.0.1"] * 2
+        process.terminate()
+        assert process.wait() == 0
+        assert all(map(has_ended, children))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_ctrl_c_stops_serve(warm):
+    with started(*ANTIPHON, "serve", "--model", MOSHI, *ANY_PORTS) as (process, children):
+        if warm:
+            wait_for_addresses(process)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 0
+        wait_until(lambda: all(map(has_ended, children)))
+        assert b"Traceback" not in process.stderr.read()
+
+
+def test_killing_serve_takes_its_services_with_it():
+    with started(*ANTIPHON, "serve", "--model", MOSHI, *ANY_PORTS) as (process, children):
+        wait_for_addresses(process)
+        process.kill()
+        wait_until(lambda: all(map(has_ended, children)))
+
+
+def test_serve_ends_when_either_service_dies():
+    with started(*ANTIPHON, "serve", "--model", MOSHI, *ANY_PORTS) as (process, children):
+        wait_for_addresses(process)
+        children[0].kill()
+        assert process.wait() == 1
+        assert b"service was killed" in process.stderr.read()
+        assert all(map(has_ended, children))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_ctrl_c_stops_talk_and_keeps_the_reply_so_far(tmp_path, warm):
+    reply = tmp_path / "reply.wav"
+    command = ["talk", "--raw", "pcm16", "--json", "-o", reply, "--model", MOSHI]
+    with started(*ANTIPHON, *command) as (process, children):
+        if warm:
+            process.stdin.write(bytes(3 * 2 * 1920))
+            process.stdin.flush()
+            for _ in range(3):
+                process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 130
+        wait_until(lambda: all(map(has_ended, children)))
+        assert b"Traceback" not in process.stderr.read()
+    assert list(tmp_path.iterdir()) == [reply] * warm
+    assert not warm or soundfile.info(reply).frames >= 2 * 1920
+
+
+def test_a_session_that_is_never_closed_ends_with_its_program():
+    program = f"""
+import sys, antiphon
+call = antiphon.Session(model={str(MOSHI)!r}).stream({str(SPEECH_FILE)!r})
+print(next(call).index, len(list(call)), "torch" in sys.modules)
+unfinished = antiphon.Session(model={str(MOSHI)!r}).stream(iter(lambda: bytes(3840), None))
+next(unfinished)
+"""
+    with started(sys.executable, "-c", program) as (process, children):
+        output, errors = process.communicate()  # ends only once no child holds the pipes
+    assert (process.returncode, output.split()) == (0, [b"0", b"%d" % (len(FRAMES) - 1), b"False"])
+    assert all(map(has_ended, children))
+    assert not re.search(rb"Traceback|Exception|Error", errors), errors
+
+
+@pytest.mark.parametrize("service", [["lm"], []])
+def test_a_busy_port_is_named(service):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as listener:
+        port = listener.getsockname()[1]
+        result = antiphon("serve", *service, "--model", MOSHI, "--codec-port", 0, "--lm-port", port)
+    assert_fails(result, f"127.0.0.1:{port}", "already in use")
+
+
+def test_a_session_says_why_its_services_did_not_start(tmp_path):
+    others = psutil.Process().children()
+    with pytest.raises(StartupError, match="has no file"):
+        next(Session(model=tmp_path).stream(SPEECH))
+    assert psutil.Process().children() == others
