@@ -73,8 +73,8 @@ def test_a_missing_or_gated_repository_is_named(hub, model, phrases):
     assert_fails(antiphon("serve", "--model", model, "--codec-port", 0, "--lm-port", 0), *phrases)
 
 
-def test_a_hub_that_is_down_is_named(hub, monkeypatch):
-    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_port()}")
+def test_a_model_that_cannot_be_fetched_is_named(hub, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     result = antiphon("serve", "lm", "--model", "owner/moshi", "--lm-port", 0)
     assert_fails(result, "cannot download config.json of owner/moshi")
 

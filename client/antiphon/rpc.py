@@ -143,6 +143,22 @@ async def get_info(kind: ServiceKind, addresses: list[str]) -> Any:
         return await connect(resources, kind, addresses, read)
 
 
+class _StatusKeeper:
+    """Stops `grpc.aio` from replacing a server's status with INTERNAL when a write races it.
+
+    The write then waits for the real status. See https://github.com/grpc/grpc/issues/36066.
+    """
+
+    def __init__(self, core_call: Any) -> None:
+        self._core_call = core_call
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._core_call, name)
+
+    def set_internal_error(self, _: str) -> None:
+        pass
+
+
 class FrameStream:
     """An accepted stream. `send` and `receive` must run in separate tasks."""
 
@@ -150,6 +166,8 @@ class FrameStream:
         self._connection = connection
         self._call = call
         self._request_type = request_type
+        if hasattr(call, "_cython_call"):
+            call._cython_call = _StatusKeeper(call._cython_call)
 
     @classmethod
     async def open(cls, connection: Connection, call: Any, configuration: Message) -> Self:
