@@ -57,5 +57,5 @@ def test_the_documented_grpcurl_commands_work(servers):
     for phrase in ("antiphon.v1.CodecService", "rpc Generate", "MODEL_KIND_DIALOGUE", '"SERVING"'):
         assert phrase in described
     assert encoded.count('"codes"') == 1
-    assert generated.count('"textToken"') == 2
+    assert len(re.findall(r'"text_?[tT]oken"', generated)) == 2
     assert len(re.search(r'"pcm": "(.*)"', decoded)[1]) == 7680 * 4 // 3

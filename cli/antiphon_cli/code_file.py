@@ -1,4 +1,4 @@
-"""The file that `antiphon encode` writes. `docs/formats.md` describes it."""
+"""The file that `antiphon encode` writes. `docs/commands.md` describes it."""
 
 import os
 from dataclasses import dataclass
