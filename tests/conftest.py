@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import os
 
 import pytest
@@ -5,7 +7,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("helpers")
 
-from helpers import MOSHI, serve  # noqa: E402
+from helpers import MOSHI, STT_PREFIX, STT_VAD, serve  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,13 +18,22 @@ for variable in [name for name in os.environ if name.startswith("ANTIPHON_")]:
 
 
 @pytest.fixture(scope="session")
-def shared_servers():
-    with serve(MOSHI, slots=8) as servers:
-        yield servers
+def running():
+    """Starts a model's services on first use, and keeps them for the other tests."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda model: stack.enter_context(serve(model, slots=8)))
 
 
-@pytest.fixture
-def servers(shared_servers):
-    """The Moshi case's services. Whatever a test does, it must leave every slot free."""
-    yield shared_servers
-    shared_servers.wait_until_empty()
+def services_fixture(model):
+    @pytest.fixture
+    def fixture(running):
+        """Whatever a test does with the services, it must leave every slot free."""
+        yield running(model)
+        running(model).wait_until_empty()
+
+    return fixture
+
+
+servers = services_fixture(MOSHI)
+stt = services_fixture(STT_VAD)
+stt_with_prefix = services_fixture(STT_PREFIX)

@@ -1,5 +1,6 @@
 """What the tests share: the cases, real server processes, and raw gRPC streams."""
 
+import asyncio
 import contextlib
 import json
 import queue
@@ -17,12 +18,14 @@ import soundfile
 from safetensors.numpy import load_file
 
 from antiphon import Session
+from antiphon.audio.source import AudioSource
 from antiphon.local import LocalServices
 from antiphon.v1 import codec_pb2, codec_pb2_grpc, lm_pb2, lm_pb2_grpc
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
 MOSHI = CASES / "moshi-pytorch-bf16"
+STT_VAD, STT_PREFIX = CASES / "stt-vad", CASES / "stt-prefix"
 SPEECH_FILE = CASES / "speech.wav"
 SPEECH = soundfile.read(SPEECH_FILE, dtype="float32")[0]
 FRAMES = np.pad(SPEECH, (0, -len(SPEECH) % 1920)).reshape(-1, 1920)
@@ -36,6 +39,13 @@ def decibels(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     assert actual.shape == expected.shape
     return 10 * np.log10(np.sum(expected**2) / max(np.sum((actual - expected) ** 2), 1e-300))
+
+
+def frames_of(pcm, sample_rate=24_000, encoding="pcm16"):
+    async def collect():
+        return np.stack([frame async for frame in AudioSource(pcm, sample_rate, encoding).frames()])
+
+    return asyncio.run(collect())
 
 
 def tokens_of(chunks):

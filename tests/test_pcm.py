@@ -1,6 +1,5 @@
 """Every form of `pcm` gives the frames of one clean array."""
 
-import asyncio
 import io
 
 import numpy as np
@@ -10,17 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon import InvalidInput
-from antiphon.audio.source import AudioSource
-from helpers import FRAMES, GREEDY, SPEECH, SPEECH_FILE, decibels, tokens_of
+from helpers import FRAMES, GREEDY, SPEECH, SPEECH_FILE, decibels, frames_of, tokens_of
 
 PCM16 = np.rint(SPEECH * 32768).astype("<i2")
-
-
-def frames_of(pcm, sample_rate=24_000, encoding="pcm16"):
-    async def collect():
-        return np.stack([frame async for frame in AudioSource(pcm, sample_rate, encoding).frames()])
-
-    return asyncio.run(collect())
 
 
 def in_a_reused_buffer():

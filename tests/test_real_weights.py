@@ -2,14 +2,16 @@
 
 import os
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
 import torch
 
-from antiphon import Codec, Session, StartupError
+from antiphon import Codec, Session, StartupError, Word
 from antiphon_runtime.settings import DEFAULT_MODEL
-from helpers import FRAMES, decibels
+from helpers import FRAMES, decibels, frames_of
 
 pytestmark = [
     pytest.mark.skipif(
@@ -58,3 +60,16 @@ def test_moshi_greets_a_silent_caller_in_words_and_aloud():
     levels = loudness(np.concatenate([chunk.audio for chunk in chunks]))
     assert levels.max() > 0.01
     assert levels.min() < levels.max() / 10, "speech has pauses, and noise has none"
+
+
+@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng is needed to speak the words")
+@pytest.mark.parametrize("model", ["kyutai/stt-1b-en_fr", "kyutai/stt-1b-en_fr-candle"])
+def test_speech_to_text_hears_a_sentence_and_times_it(model):
+    sentence = "the weather will be cold and wet tomorrow morning"
+    speech = frames_of(subprocess.check_output(["espeak-ng", "--stdout", "-s", "140", sentence]))
+    with started(Session(model=model)) as session:
+        events = list(session.transcribe([np.zeros(48_000), *speech]))
+    words = [event for event in events if isinstance(event, Word)]
+    heard = [word.text.lower().strip(".,") for word in words]
+    assert len(set(heard) & set(sentence.split())) >= 7, heard
+    assert words[0].start == pytest.approx(2, abs=0.3)

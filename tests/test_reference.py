@@ -17,9 +17,10 @@ from antiphon_lm import layout as lm_layout
 from antiphon_lm.config import LmConfig
 from antiphon_lm.loading import load_lm
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B
+from antiphon_runtime.checkpoint.repository import read_json
 from antiphon_runtime.rows import Rows
 from antiphon_runtime.settings import Settings
-from helpers import FRAMES, GREEDY, SPEECH, decibels, serve
+from helpers import CASES, FRAMES, GREEDY, SPEECH, decibels, serve
 from peers.references import load_checkpoint
 
 moshi = pytest.importorskip("moshi", reason="the reference is not installed; run `make setup`")
@@ -49,6 +50,18 @@ def test_the_tensors_expected_of_moshi_7b_are_the_references():
     expected = lm_layout.tensor_shapes(LmConfig.parse(MOSHI_7B, ""))
     assert expected == published_shapes(reference)
     assert len(expected) == 355
+
+
+@pytest.mark.parametrize(
+    ("name", "tensors"),
+    [("1b-en_fr", 131), ("1b-en_fr-mlx", 131), ("1b-en_fr-candle", 135), ("2.6b-en", 323)],
+)
+def test_the_published_speech_to_text_configurations_give_the_references_tensors(name, tensors):
+    path = CASES / "configs" / f"stt-{name}.json"
+    checkpoint = moshi.models.loaders.CheckpointInfo.from_hf_repo("", path, path, path, path)
+    expected = lm_layout.tensor_shapes(LmConfig.parse(read_json(path), name))
+    assert expected == published_shapes(checkpoint.get_moshi("meta", load_weight=False))
+    assert len(expected) == tensors
 
 
 def test_the_default_configurations_are_the_references():

@@ -1,6 +1,6 @@
 """Times Antiphon beside Kyutai's packages on the CPU, at full size, with random weights.
 
-python tools/benchmark.py mimi moshi --audio speech.wav
+python tools/benchmark.py mimi moshi stt --audio speech.wav
 """
 
 import argparse
@@ -38,6 +38,10 @@ def moshi_settings(name: str, run: Callable[[Job], Result]) -> list[Contender]:
     return [Contender(f"{name}, eager", run, EAGER), Contender(f"{name}, compiled", run)]
 
 
+def pipeline_settings(dtype: str) -> list[Contender]:
+    return moshi_settings(f"moshi {dtype}", partial(references.moshi_pipeline, dtype=dtype))
+
+
 CONTESTS = {
     "mimi": Contest(
         "moshi-7b",
@@ -55,12 +59,17 @@ CONTESTS = {
         "moshi-7b",
         streams=(1,),
         ours=Contender("Antiphon int8, gRPC", partial(ours.services, precision="int8")),
-        # In float32 the reference would need 31 GB.
-        peers=moshi_settings(
-            "moshi bfloat16", partial(references.moshi_pipeline, dtype="bfloat16")
-        ),
+        peers=pipeline_settings("bfloat16"),  # in float32 it would need 31 GB
         frames=100,
         peer_frames=5,
+    ),
+    "stt": Contest(
+        "stt-1b",
+        streams=(1, 4, 16),
+        ours=Contender("Antiphon int8, gRPC", partial(ours.services, precision="int8")),
+        peers=[*pipeline_settings("bfloat16"), *pipeline_settings("float32")],
+        frames=125,
+        peer_frames=8,
     ),
 }
 

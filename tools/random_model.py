@@ -79,10 +79,29 @@ SMALL_MOSHI: dict[str, Any] = {
     "depformer_num_heads": 2,
     "depformer_num_layers": 2,
 }
+STT_1B: dict[str, Any] = {
+    **ARCHITECTURE,
+    "model_type": "stt",
+    "dim": 2048,
+    "num_heads": 16,
+    "num_layers": 16,
+    "hidden_scale": 4.125,
+    "context": 750,
+    "max_period": 100_000,
+    "text_card": 8000,
+    "card": 2048,
+    "n_q": 32,
+    "dep_q": 0,
+    "delays": [0] * 33,
+    "extra_heads_num_heads": 4,
+    "lm_gen_config": {"temp": 0, "temp_text": 0},
+    "stt_config": {"audio_delay_seconds": 0.5},
+}
 # The LM's and Mimi's configurations. None leaves the file out, as the real repository does.
 PRESETS: dict[str, tuple[dict[str, Any] | None, dict[str, Any] | None]] = {
     "small": (SMALL_MOSHI, SMALL_MIMI),
     "moshi-7b": (None, None),
+    "stt-1b": (STT_1B, None),
 }
 _NOISE_POOL = 1 << 24  # larger tensors repeat their values: drawing billions would take minutes
 

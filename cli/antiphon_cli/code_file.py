@@ -1,6 +1,5 @@
 """The file that `antiphon encode` writes. `docs/commands.md` describes it."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from antiphon.audio.files import open_for_reading
-from antiphon.audio.writing import open_for_writing
+from antiphon.drafts import Draft
 from antiphon.errors import InvalidInput
 from antiphon.frames import Codes
 from antiphon.v1.common_pb2 import CodecIdentity
@@ -33,10 +32,9 @@ class CodeFile:
             "codebook_size": str(self.codec.codebook_size),
         }
         smallest_type = np.int16 if self.codec.codebook_size <= 2**15 else np.int32
-        draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-        with open_for_writing(draft, shown_as=path) as file:
-            file.write(save({"codes": self.codes.astype(smallest_type)}, metadata))
-        draft.replace(path)
+        with Draft(path) as draft:
+            draft.file.write(save({"codes": self.codes.astype(smallest_type)}, metadata))
+            draft.keep()
 
     @classmethod
     def load(cls, path: Path) -> Self:

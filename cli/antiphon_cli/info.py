@@ -73,7 +73,7 @@ def _codec_rows(codec: codec_pb2.CodecServiceGetInfoResponse) -> dict[str, str]:
 def _lm_rows(lm: lm_pb2.LmServiceGetInfoResponse) -> dict[str, str]:
     kind = lm_pb2.ModelKind.Name(lm.kind).removeprefix("MODEL_KIND_").lower().replace("_", " ")
     sampling = (f"{field.name} {value:g}" for field, value in lm.default_sampling.ListFields())
-    return {
+    rows = {
         "model": f"{lm.model} ({kind})",
         "needs": _identity(lm.codec),
         "runs in": f"{lm.precision} on {lm.device}",
@@ -82,6 +82,9 @@ def _lm_rows(lm: lm_pb2.LmServiceGetInfoResponse) -> dict[str, str]:
         "sampling": ", ".join(sampling),
         "calls": _slots(lm.slots),
     }
+    if lm.HasField("transcription"):
+        rows["text"] = f"{lm.transcription.delay_seconds:g} s behind, {lm.pause_heads} pause heads"
+    return rows
 
 
 def _identity(codec: CodecIdentity) -> str:

@@ -9,9 +9,9 @@ from functools import partial
 from typing import IO
 
 from antiphon.audio.devices import Microphone
-from antiphon.audio.files import open_for_reading
+from antiphon.audio.files import AudioFile, open_for_reading
 from antiphon.audio.samples import Encoding
-from antiphon.audio.source import Pcm
+from antiphon.audio.source import Pcm, is_pipe
 from antiphon.errors import InvalidInput
 from antiphon.frames import SAMPLE_RATE
 
@@ -32,6 +32,21 @@ class AudioInput:
 def default_input() -> str:
     """The microphone at a terminal, and otherwise whatever is piped in."""
     return MICROPHONE if sys.stdin.isatty() else STANDARD_STREAM
+
+
+def is_live(name: str) -> bool:
+    return name in (STANDARD_STREAM, MICROPHONE) or is_pipe(name)
+
+
+def probe(name: str, raw: Encoding | None) -> float | None:
+    """Checks that an input can be read, and gives its length in seconds if that is known."""
+    if is_live(name):
+        return None
+    if raw is not None:
+        open_for_reading(name).close()
+        return None
+    with AudioFile(name) as file:
+        return file.duration
 
 
 @contextlib.contextmanager

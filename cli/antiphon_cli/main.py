@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from antiphon.errors import Error
-from antiphon_cli import codes, info, serve, talk
+from antiphon_cli import codes, info, serve, talk, transcribe
 from antiphon_cli.terminal import report_error
 
 app = typer.Typer(
@@ -20,7 +20,14 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, talk.talk, codes.encode, codes.decode, info.info):
+for command in (
+    serve.serve,
+    talk.talk,
+    transcribe.transcribe,
+    codes.encode,
+    codes.decode,
+    info.info,
+):
     app.command()(command)
 
 

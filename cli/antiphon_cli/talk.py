@@ -73,6 +73,8 @@ def talk(
             sinks.append(stack.enter_context(Speaker()))
         chunks = session.stream(source.pcm, source.sample_rate, encoding=source.encoding)
         for chunk in stack.enter_context(contextlib.closing(chunks)):
+            if not len(chunk.audio):
+                raise InvalidInput("this model does not speak; use `antiphon transcribe`")
             if chunk.index == 0 and audio == MICROPHONE:
                 note("Listening. Wear headphones, or the model will hear itself. Ctrl-C ends.")
             if chunk.index == 0 and not as_json:

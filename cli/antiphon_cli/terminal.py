@@ -17,5 +17,5 @@ def note(message: str) -> None:
     sys.stderr.flush()
 
 
-def report_error(error: Exception) -> None:
+def report_error(error: Exception | str) -> None:
     note(f"antiphon: error: {error}")

@@ -10,8 +10,9 @@ from antiphon.blocking import Codec, Session
 from antiphon.codec import AsyncCodec
 from antiphon.errors import Busy, Error, Idle, InvalidInput, Mismatch, StartupError, Unavailable
 from antiphon.frames import FRAME_RATE, FRAME_SAMPLES, SAMPLE_RATE
-from antiphon.results import Chunk
+from antiphon.results import Chunk, Marker, TurnEnd, Word
 from antiphon.session import AsyncSession
+from antiphon.transcription.turns import TurnRule
 
 __all__ = [
     "FRAME_RATE",
@@ -25,8 +26,12 @@ __all__ = [
     "Error",
     "Idle",
     "InvalidInput",
+    "Marker",
     "Mismatch",
     "Session",
     "StartupError",
+    "TurnEnd",
+    "TurnRule",
     "Unavailable",
+    "Word",
 ]

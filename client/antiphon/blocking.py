@@ -1,7 +1,7 @@
 """The blocking clients: thin twins of the asynchronous ones, which document the arguments."""
 
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Generic, Self, TypeVar
 
 from numpy.typing import ArrayLike
@@ -11,9 +11,10 @@ from antiphon.audio.source import Pcm
 from antiphon.client import AsyncClient
 from antiphon.codec import AsyncCodec
 from antiphon.frames import SAMPLE_RATE, Codes, Samples
-from antiphon.results import Chunk
+from antiphon.results import Chunk, Event
 from antiphon.session import AsyncSession, Info
 from antiphon.threads import iterate_blocking, run_blocking
+from antiphon.transcription.turns import TurnRule
 from antiphon.v1.codec_pb2 import CodecServiceGetInfoResponse
 
 Twin = TypeVar("Twin", bound=AsyncClient)
@@ -81,6 +82,21 @@ class Session(_Client[AsyncSession]):
     ) -> Generator[Chunk, None, None]:
         """Yields one chunk for each 80 ms frame of the audio, as soon as that frame is in."""
         return iterate_blocking(self._twin.stream(pcm, sample_rate, encoding=encoding))
+
+    def transcribe(
+        self,
+        pcm: Pcm,
+        sample_rate: float = SAMPLE_RATE,
+        *,
+        encoding: Encoding = "pcm16",
+        turns: TurnRule | bool | None = None,
+        on_progress: Callable[[float], None] | None = None,
+    ) -> Generator[Event, None, None]:
+        """Yields each `Word` as it is recognised, each `TurnEnd`, and each `Marker` in `pcm`."""
+        events = self._twin.transcribe(
+            pcm, sample_rate, encoding=encoding, turns=turns, on_progress=on_progress
+        )
+        return iterate_blocking(events)
 
 
 class Codec(_Client[AsyncCodec]):

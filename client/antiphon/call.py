@@ -1,14 +1,15 @@
 """One call: its streams on both services, joined end to end."""
 
+import contextlib
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from typing import Self
 
 import numpy as np
 
 from antiphon.codec import audio_messages, open_decoder, open_encoder, samples_of
 from antiphon.errors import Mismatch
-from antiphon.frames import Samples
+from antiphon.frames import Samples, silence
 from antiphon.identity import check_codec
 from antiphon.pipeline import Pipeline
 from antiphon.results import Chunk
@@ -23,11 +24,14 @@ class Call:
     info: lm_pb2.LmServiceGetInfoResponse
     _encoder: FrameStream
     _generator: FrameStream
-    _decoder: FrameStream
+    _decoder: FrameStream | None  # None if the model does not speak
 
-    def __init__(self, pipeline: Pipeline, config: lm_pb2.GenerateConfig) -> None:
+    def __init__(
+        self, pipeline: Pipeline, config: lm_pb2.GenerateConfig, max_frames: int | None
+    ) -> None:
         self._pipeline = pipeline
         self._config = config
+        self._max_frames = max_frames
 
     async def open(self, codec_addresses: list[str], lm_addresses: list[str]) -> Self:
         """Takes a slot for each stream, the LM's first as it is the scarcest."""
@@ -49,29 +53,59 @@ class Call:
                 f"the LM {self.info.model} needs {max(heard, spoken)}"
             )
         self._encoder = await open_encoder(codec, heard)
-        self._decoder = await open_decoder(codec, spoken)
+        self._decoder = await open_decoder(codec, spoken) if spoken else None
 
     async def chunks(self, frames: AsyncGenerator[Samples, None]) -> AsyncGenerator[Chunk, None]:
-        pipeline = self._pipeline
-        undecoded: deque[lm_pb2.GeneratedFrame] = deque()
+        """Answers the frames, after any silence that the model needs before them."""
+        pipeline, prefix = self._pipeline, self.info.transcription.prefix_frames
+        audio = audio_messages(pipeline.admit(self._after_prefix(frames)))
+        answers = pipeline.through(self._generator, pipeline.through(self._encoder, audio))
 
-        async def spoken(answers: AsyncIterable[lm_pb2.GeneratedFrame]) -> AsyncIterable[CodeFrame]:
+        async def for_the_caller() -> AsyncIterator[lm_pb2.GeneratedFrame]:
             async for answer in answers:
-                if answer.HasField("text_token"):
-                    undecoded.append(answer)
-                    yield CodeFrame(codes=answer.codes)
+                if answer.index >= prefix and answer.HasField("text_token"):
+                    yield answer
                 else:
                     pipeline.settle()
 
-        heard = pipeline.through(self._encoder, audio_messages(pipeline.admit(frames)))
-        answers = pipeline.through(self._generator, heard)
-        async for audio in pipeline.results(pipeline.through(self._decoder, spoken(answers))):
-            answer = undecoded.popleft()
+        index = 0
+        async for answer, samples in pipeline.results(self._with_audio(for_the_caller())):
             yield Chunk(
-                index=audio.index,
-                audio=samples_of(audio),
+                index=index,
+                audio=samples,
                 text=answer.text,
                 text_token=answer.text_token,
                 codes=np.array(answer.codes, dtype=np.int64),
-                pause=np.zeros(0, dtype=np.float32),
+                pause=np.array(answer.pause, dtype=np.float32),
             )
+            index += 1
+
+    async def _after_prefix(
+        self, frames: AsyncGenerator[Samples, None]
+    ) -> AsyncGenerator[Samples, None]:
+        for frame in silence(self.info.transcription.prefix_frames):
+            yield frame
+        sent = 0
+        async with contextlib.aclosing(frames):
+            async for frame in frames:
+                yield frame
+                # Stops without waiting for a further frame, which a live source may never give.
+                if (sent := sent + 1) == self._max_frames:
+                    return
+
+    async def _with_audio(
+        self, answers: AsyncIterable[lm_pb2.GeneratedFrame]
+    ) -> AsyncIterator[tuple[lm_pb2.GeneratedFrame, Samples]]:
+        if self._decoder is None:
+            async for answer in answers:
+                yield answer, np.zeros(0, dtype=np.float32)
+            return
+        undecoded: deque[lm_pb2.GeneratedFrame] = deque()
+
+        async def codes() -> AsyncIterator[CodeFrame]:
+            async for answer in answers:
+                undecoded.append(answer)
+                yield CodeFrame(codes=answer.codes)
+
+        async for audio in self._pipeline.through(self._decoder, codes()):
+            yield undecoded.popleft(), samples_of(audio)

@@ -1,5 +1,6 @@
 """The frame, the unit that every stream counts in."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
@@ -15,3 +16,12 @@ MAX_AMPLITUDE = 16.0
 
 Samples: TypeAlias = NDArray[np.float32]
 Codes: TypeAlias = NDArray[np.int64]
+
+
+def frames_covering(seconds: float) -> int:
+    """The fewest frames that last this long."""
+    return math.ceil(round(seconds * FRAME_RATE, 6))  # 0.56 s is 7 frames, despite its last bit
+
+
+def silence(frames: int) -> Samples:
+    return np.zeros((frames, FRAME_SAMPLES), dtype=np.float32)

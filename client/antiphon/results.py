@@ -1,6 +1,7 @@
 """What a session yields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,3 +19,35 @@ class Chunk:
     text_token: int
     codes: Codes  # the Mimi codes of `audio`
     pause: NDArray[np.float32]  # for each pause head, the probability that the caller has paused
+
+
+@dataclass(frozen=True)
+class Word:
+    """A recognised word. Times are seconds into the caller's own audio."""
+
+    text: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class TurnEnd:
+    """The caller has finished speaking. It comes after the last word of the turn."""
+
+    time: float  # seconds into the caller's audio
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Put among the pieces of audio, it comes back once everything before it is transcribed.
+
+    The text trails the audio, so it takes more input to bring a marker back. If none comes,
+    silence is supplied. With `flush`, that silence is supplied at once, which is the quickest
+    way, but cuts any word that is being spoken.
+    """
+
+    id: Any = None
+    flush: bool = field(default=False, kw_only=True)
+
+
+Event: TypeAlias = Word | TurnEnd | Marker

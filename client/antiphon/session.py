@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from typing import NamedTuple
 
 from antiphon.audio.samples import Encoding
@@ -10,11 +10,14 @@ from antiphon.audio.source import AudioSource, Pcm
 from antiphon.call import Call
 from antiphon.client import AsyncClient
 from antiphon.errors import InvalidInput
-from antiphon.frames import SAMPLE_RATE, Samples
+from antiphon.frames import SAMPLE_RATE
 from antiphon.options import checked_integer, checked_temperature
 from antiphon.pipeline import Pipeline
-from antiphon.results import Chunk
+from antiphon.results import Chunk, Event
 from antiphon.rpc import CODEC, LM, get_info
+from antiphon.transcription.feeder import Feeder, flushed
+from antiphon.transcription.transcriber import Transcriber
+from antiphon.transcription.turns import TurnRule
 from antiphon.v1 import codec_pb2, lm_pb2
 
 
@@ -26,7 +29,7 @@ class Info(NamedTuple):
 class AsyncSession(AsyncClient):
     """Calls a model through a codec service and an LM service. `Session` is its blocking twin.
 
-    Each `stream` is a new call, and several may run at once.
+    Each `stream` or `transcribe` is a new call, and several may run at once.
 
     Args:
         codec, lm: `host:port`, or several joined by commas, to try in turn. The defaults are
@@ -67,8 +70,8 @@ class AsyncSession(AsyncClient):
                 text_top_k=checked_integer("text_top_k", text_top_k),
             ),
             seed=checked_integer("seed", seed, bits=64),
-            max_frames=checked_integer("max_frames", max_frames, least=1),
         )
+        self._max_frames = checked_integer("max_frames", max_frames, least=1)
 
     async def info(self) -> Info:
         """What the two services say of their models and their free slots."""
@@ -81,28 +84,42 @@ class AsyncSession(AsyncClient):
 
         `pcm` is a file, a float or int16 array, bytes in the given `encoding`, or an iterable of
         arrays or bytes, which may be live. A file's own sample rate overrides `sample_rate`.
+        A speech-to-text model gives a few more chunks, for the silence that flushes its text.
         """
         source = AudioSource(pcm, sample_rate, encoding)
         async with self._call() as call:
-            frames = source.frames()
-            if self._config.HasField("max_frames"):
-                frames = _first(self._config.max_frames, frames)
+            frames = flushed(source.frames(), call.info.transcription.flush_frames)
             async for chunk in call.chunks(frames):
                 yield chunk
+
+    async def transcribe(
+        self,
+        pcm: Pcm,
+        sample_rate: float = SAMPLE_RATE,
+        *,
+        encoding: Encoding = "pcm16",
+        turns: TurnRule | bool | None = None,
+        on_progress: Callable[[float], None] | None = None,
+    ) -> AsyncGenerator[Event, None]:
+        """Yields each `Word` as it is recognised, each `TurnEnd`, and each `Marker` put in `pcm`.
+
+        `turns` is a rule, True for the default rule, or False for no `TurnEnd`. Unset, turns are
+        reported if the model has pause heads. `on_progress` is told the seconds transcribed so
+        far, and must not block.
+        """
+        source = AudioSource(pcm, sample_rate, encoding)
+        async with self._call() as call:
+            transcriber = Transcriber.for_model(call.info, turns)
+            async for chunk in call.chunks(Feeder(source, transcriber).frames()):
+                for event in transcriber.push(chunk):
+                    yield event
+                if on_progress is not None:
+                    on_progress(transcriber.seconds)
+        for event in transcriber.finish():
+            yield event
 
     @contextlib.asynccontextmanager
     async def _call(self) -> AsyncGenerator[Call, None]:
         codec, lm = await self._addresses(CODEC), await self._addresses(LM)
         async with Pipeline() as pipeline:
-            yield await Call(pipeline, self._config).open(codec, lm)
-
-
-async def _first(
-    count: int, frames: AsyncGenerator[Samples, None]
-) -> AsyncGenerator[Samples, None]:
-    """Stops without waiting for a further frame, which a live source may never give."""
-    async with contextlib.aclosing(frames):
-        async for frame in frames:
-            yield frame
-            if (count := count - 1) == 0:
-                return
+            yield await Call(pipeline, self._config, self._max_frames).open(codec, lm)

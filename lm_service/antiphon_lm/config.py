@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from antiphon_lm.kinds import KINDS, Kind, SpecialTokens
 from antiphon_lm.sampling import Sampling
 from antiphon_runtime.checkpoint.fields import Fields
 from antiphon_runtime.checkpoint.manifest import FILE_KEYS
@@ -24,7 +25,7 @@ class StackConfig:
 class LmConfig:
     """The streams are text, then the codebooks that the model speaks, then those it hears."""
 
-    model_type: str
+    kind: Kind
     temporal: StackConfig
     depth: StackConfig | None  # None if the model does not speak
     context: int
@@ -35,14 +36,17 @@ class LmConfig:
     spoken_codebooks: int
     heard_codebooks: int
     delays: tuple[int, ...]  # frames, for each stream
-    text_padding: tuple[int, ...]  # tokens that stand for no text
+    special_tokens: SpecialTokens
+    pause_heads: int
+    pause_classes: int  # of each head; the first is the pause
     sampling: Sampling
 
     @classmethod
     def parse(cls, values: dict[str, Any], source: str) -> Self:
         fields = Fields(values, source)
-        model_type = fields.one_of("model_type", "moshi")
-        codebooks, spoken = fields.integer("n_q"), fields.integer("dep_q")
+        kind = KINDS[fields.one_of("model_type", *KINDS)].parse(fields)
+        codebooks = fields.integer("n_q")
+        spoken = fields.integer("dep_q") if kind.speaks else fields.one_of("dep_q", 0)
         if spoken >= codebooks:
             fields.refuse("dep_q", "must be less than n_q, or the model would hear nothing")
         delays = fields.integers("delays", least=0)
@@ -50,9 +54,9 @@ class LmConfig:
             fields.refuse("delays", f"must have n_q + 1 = {1 + codebooks} entries")
         hidden_scale = fields.number("hidden_scale", 4)
         config = cls(
-            model_type=model_type,
+            kind=kind,
             temporal=_parse_stack(fields, "", hidden_scale),
-            depth=_parse_stack(fields, "depformer_", hidden_scale),
+            depth=_parse_stack(fields, "depformer_", hidden_scale) if kind.speaks else None,
             context=fields.integer("context"),
             max_period=fields.number("max_period", 10_000, least=1),
             norm_eps=_NORM_EPS[fields.one_of("norm", *_NORM_EPS)],
@@ -61,14 +65,18 @@ class LmConfig:
             spoken_codebooks=spoken,
             heard_codebooks=codebooks - spoken,
             delays=delays,
-            text_padding=(
+            special_tokens=SpecialTokens(
                 fields.integer("existing_text_padding_id", 3, least=0),
                 fields.integer("existing_text_end_padding_id", 0, least=0),
             ),
+            pause_heads=fields.integer("extra_heads_num_heads", 0, least=0),
+            pause_classes=fields.integer("extra_heads_dim", 6),
             sampling=_parse_sampling(fields.section("lm_gen_config")),
         )
         if config.temporal.dim % (2 * config.temporal.heads):
             fields.refuse("num_heads", "must split dim into heads of an even size")
+        if not kind.speaks:
+            fields.ignore(*(key for key in values if key.startswith("depformer_")))
         _refuse_other_architectures(fields)
         return config
 

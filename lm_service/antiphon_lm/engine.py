@@ -23,6 +23,7 @@ class CallOptions:
 class Generated:
     text_token: int
     codes: list[int]
+    pause: list[float]
 
 
 class LmEngine:
@@ -65,11 +66,13 @@ class LmEngine:
         index = np.array(slots)
         tokens = self._delays.inputs(index, np.array(frames)[:, 0])
         uniforms = np.array([self._generators[s].random(self._draws, np.float32) for s in slots])
-        (drawn,) = self._stepper(
+        drawn, pauses = self._stepper(
             slots, tokens, self._temperatures[index], self._top_ks[index], uniforms
         )
         aligned, complete = self._delays.outputs(index, drawn)
         return [
-            [Generated(row[0], row[1:]) if is_complete else None]
-            for row, is_complete in zip(aligned.tolist(), complete, strict=True)
+            [Generated(row[0], row[1:], pause) if is_complete else None]
+            for row, pause, is_complete in zip(
+                aligned.tolist(), pauses.tolist(), complete, strict=True
+            )
         ]

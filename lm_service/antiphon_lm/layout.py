@@ -19,12 +19,17 @@ def depth_embedding_names(config: LmConfig) -> list[str]:
     return ["depformer_text_emb.weight", *audio]
 
 
+def pause_head_names(config: LmConfig) -> list[str]:
+    return [f"extra_heads.{index}.weight" for index in range(config.pause_heads)]
+
+
 def tensor_shapes(config: LmConfig) -> Shapes:
     dim = config.temporal.dim
     shapes = _table_shapes(config, embedding_names(config), dim)
     shapes |= _stack_shapes("transformer", config.temporal, gatings=["gating"])
     shapes["out_norm.alpha"] = (1, 1, dim)
     shapes["text_linear.weight"] = (config.text_vocabulary, dim)
+    shapes |= dict.fromkeys(pause_head_names(config), (config.pause_classes, dim))
     if depth := config.depth:
         steps = range(config.spoken_codebooks)
         shapes |= _table_shapes(config, depth_embedding_names(config), depth.dim)

@@ -1,6 +1,6 @@
 """Loads the LM's half of a checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from antiphon.v1.common_pb2 import CodecIdentity
 from antiphon_lm.config import LmConfig
@@ -33,7 +33,7 @@ def load_lm(settings: Settings) -> LoadedLm:
     shapes = tensor_shapes(config)
     placement = Placement.choose(settings.device, settings.precision, count_parameters(shapes))
     tokenizer = manifest.repository.fetch(manifest.tokenizer_file)
-    vocabulary = Vocabulary(tokenizer, config.text_vocabulary, config.text_padding)
+    vocabulary = Vocabulary(tokenizer, config.text_vocabulary, astuple(config.special_tokens))
     slot_bytes = attention_shape(config).slot_bytes(placement)
     spare_slot_bytes = slot_bytes if placement.device.type == "cuda" else 0  # a CPU's stays empty
     slots = count_slots(

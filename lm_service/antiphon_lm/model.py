@@ -5,6 +5,7 @@ from torch import Tensor
 
 from antiphon_lm.config import LmConfig
 from antiphon_lm.depth import DepthTransformer
+from antiphon_lm.layout import pause_head_names
 from antiphon_lm.sampling import Sampler
 from antiphon_lm.temporal import TemporalTransformer, attention_shape
 from antiphon_runtime.checkpoint.tensors import Weights
@@ -20,6 +21,8 @@ class LanguageModel:
         self._text_head = weights.linear("text_linear.weight")
         self._depth = config.depth and DepthTransformer(config, config.depth, weights)
         self.temporal = TemporalTransformer(config, weights)
+        heads = [weights.exact(name) for name in pause_head_names(config)]
+        self._pause_heads = torch.cat(heads) if heads else None  # too small to be worth rounding
 
     def new_state(self, slots: int) -> AttentionCache:
         return AttentionCache(attention_shape(self.config), slots, self.placement)
@@ -33,7 +36,7 @@ class LanguageModel:
         top_ks: Tensor,  # [rows, 2]: text, audio
         uniforms: Tensor,  # [rows, 1 + spoken codebooks]
     ) -> tuple[Tensor, ...]:
-        """Returns the drawn tokens [rows, 1 + spoken codebooks], text first."""
+        """Returns the tokens [rows, 1 + spoken codebooks], text first, and pauses [rows, heads]."""
         config = self.config
         context = self.temporal(state, rows, tokens[:, None])[:, 0]
         draw_text = Sampler(rows, temperatures[:, 0], top_ks[:, 0], config.text_vocabulary)
@@ -43,4 +46,10 @@ class LanguageModel:
             drawn += self._depth(
                 context, drawn[0], lambda logits, index: draw_code(logits, uniforms[:, 1 + index])
             )
-        return (torch.stack(drawn, dim=1),)
+        return torch.stack(drawn, dim=1), self._pauses(context)
+
+    def _pauses(self, context: Tensor) -> Tensor:
+        if self._pause_heads is None:
+            return context[:, :0]
+        logits = (context @ self._pause_heads.T).view(len(context), self.config.pause_heads, -1)
+        return logits.softmax(2)[:, :, 0]

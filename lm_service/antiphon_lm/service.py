@@ -34,9 +34,8 @@ class LmService(Service):
 
     async def GetInfo(self, _: object, __: Context) -> lm_pb2.LmServiceGetInfoResponse:
         config, placement = self._lm.model.config, self._lm.model.placement
-        return lm_pb2.LmServiceGetInfoResponse(
+        info = lm_pb2.LmServiceGetInfoResponse(
             model=self._lm.name,
-            kind=lm_pb2.MODEL_KIND_DIALOGUE,
             codec=self._lm.codec,
             input_codebooks=config.heard_codebooks,
             output_codebooks=config.spoken_codebooks,
@@ -45,7 +44,10 @@ class LmService(Service):
             precision=placement.precision,
             device=str(placement.device),
             slots=describe_slots(self._pool),
+            pause_heads=config.pause_heads,
         )
+        info.MergeFrom(config.kind.describe(config.special_tokens))
+        return info
 
     async def Generate(self, _: object, context: Context) -> None:
         def open_call(config: lm_pb2.GenerateConfig) -> _GenerateCall:
@@ -80,9 +82,12 @@ class _GenerateCall(Call[Codes, Generated | None]):
     def respond(self, index: int, answer: Generated | None) -> lm_pb2.GeneratedFrame:
         if answer is None:
             return lm_pb2.GeneratedFrame(index=index)
-        text = self._text.push(answer.text_token)
         return lm_pb2.GeneratedFrame(
-            index=index, codes=answer.codes, text_token=answer.text_token, text=text
+            index=index,
+            codes=answer.codes,
+            text_token=answer.text_token,
+            text=self._text.push(answer.text_token),
+            pause=answer.pause,
         )
 
 

@@ -21,7 +21,9 @@ def codec_engines(job: Job) -> Result:
     for slot in slots:
         encoder.reset(slot, codec.default_codebooks)
     tune_allocator_for_steps()
-    return time_rounds(job, lambda pcm: decoder.step(slots, encoder.step(slots, pcm[:, None])))
+    return time_rounds(
+        job, lambda pcm: decoder.step(slots, encoder.step(slots, list(pcm[:, None])))
+    )
 
 
 def services(job: Job, precision: str) -> Result:

@@ -1,6 +1,9 @@
 """Reads audio files and pipes a block at a time. The content decides the format, never the name."""
 
+import contextlib
+import io
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, Self
@@ -8,6 +11,7 @@ from typing import IO, Any, Self
 import av
 import numpy as np
 
+from antiphon.audio.readers import Reader, peek_wav_header, wav_packets
 from antiphon.audio.samples import check_range
 from antiphon.errors import InvalidInput
 from antiphon.frames import Samples
@@ -20,37 +24,49 @@ class AudioFile:
     """An open audio file. Iterating gives blocks of mono samples, each with its sample rate."""
 
     def __init__(self, source: str | os.PathLike[str] | IO[bytes]) -> None:
-        if isinstance(source, str | os.PathLike):
-            self.name = os.fsdecode(source)
-            self._own_file: IO[bytes] | None = open_for_reading(self.name)
-            reader = _Reader(self._own_file)
-        else:
-            name = getattr(source, "name", None)
-            self.name = name if isinstance(name, str) else "the audio stream"
-            self._own_file = None
-            reader = _Reader(source)
-        self._container: Any = None
-        try:
-            self._open(reader)
-        except BaseException:
-            self.close()
-            raise
+        if isinstance(source, io.TextIOBase):
+            raise InvalidInput("an audio file must be opened in binary mode")
+        with contextlib.ExitStack() as stack:
+            if isinstance(source, str | os.PathLike):
+                self.name = os.fsdecode(source)
+                source = stack.enter_context(open_for_reading(self.name))
+            else:
+                name = getattr(source, "name", None)
+                self.name = name if isinstance(name, str) else "the audio stream"
+            self._frames = self._open(Reader(source), stack)
+            self.close = stack.pop_all().close
 
-    def _open(self, reader: "_Reader") -> None:
+    def _open(self, reader: Reader, stack: contextlib.ExitStack) -> Iterator[Any]:
+        start = reader.peek(12)
+        if not start:
+            raise InvalidInput(f"{self.name} is empty")
+        header = None if reader.seekable() else peek_wav_header(reader)
+        if start[4:8] == b"ftyp" and not reader.seekable():  # an MP4's index may be at its end
+            copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            copy.writelines(iter(lambda: reader.read(1 << 16), b""))
+            copy.seek(0)
+            reader = Reader(copy)
+
         options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
         if not reader.seekable():
             options |= {"probesize": "4096", "analyzeduration": "1"}  # a pipe may be live
         try:
-            self._container = av.open(reader, "r", options=options, metadata_errors="ignore")
+            file: Any = io.BytesIO(header) if header else reader
+            self._container = stack.enter_context(
+                av.open(file, "r", options=options, metadata_errors="ignore")
+            )
         except (av.FFmpegError, OSError) as error:
-            if not reader.has_data:
-                raise InvalidInput(f"{self.name} is empty") from None
             raise InvalidInput(
                 f"{self.name} is not audio in a known format, or is damaged. Raw samples have to "
                 "be passed as bytes, or with --raw"
             ) from error
-        if not self._container.streams.audio:
-            raise InvalidInput(f"{self.name} has no audio track")
+        tracks = self._container.streams.audio
+        if not tracks or tracks[0].codec_context is None:
+            raise InvalidInput(f"{self.name} has no audio track that can be decoded")
+        if not header:
+            return self._container.decode(tracks[0])
+        decode = tracks[0].codec_context.decode
+        return (frame for data in wav_packets(reader, header) for frame in decode(av.Packet(data)))
 
     @property
     def duration(self) -> float | None:
@@ -61,7 +77,7 @@ class AudioFile:
     def __iter__(self) -> Iterator[tuple[Samples, int]]:
         seconds = 0.0
         try:
-            for frame in self._container.decode(audio=0):
+            for frame in self._frames:
                 samples = _to_mono(frame)
                 check_range(samples, self.name)
                 seconds += len(samples) / frame.sample_rate
@@ -72,12 +88,6 @@ class AudioFile:
             ) from error
         if not seconds:
             raise InvalidInput(f"{self.name} holds no audio samples")
-
-    def close(self) -> None:
-        if self._container is not None:
-            self._container.close()
-        if self._own_file is not None:
-            self._own_file.close()
 
     def __enter__(self) -> Self:
         return self
@@ -110,29 +120,3 @@ def _to_mono(frame: Any) -> Samples:
 
 
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
-
-
-class _Reader:
-    """Hides a file's name from FFmpeg, and hands over what a pipe has without waiting for more."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.has_data = False
-        self._file = file
-        self._read = getattr(file, "read1", file.read)
-
-    def read(self, size: int = -1) -> bytes:
-        data: bytes = self._read(size)
-        self.has_data |= bool(data)
-        return data
-
-    def seekable(self) -> bool:
-        return hasattr(self._file, "seekable") and self._file.seekable()
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except (OSError, ValueError):  # a wrong length in a header can point anywhere
-            return -1
-
-    def tell(self) -> int:
-        return self._file.tell()

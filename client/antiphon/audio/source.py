@@ -16,6 +16,7 @@ from antiphon.audio.framing import Framer, check_sample_rate
 from antiphon.audio.samples import Bytes, Encoding, PieceReader
 from antiphon.errors import InvalidInput
 from antiphon.frames import Samples
+from antiphon.results import Marker
 from antiphon.threads import iterate
 
 Pcm: TypeAlias = (
@@ -41,7 +42,7 @@ class AudioSource:
             pcm = io.BytesIO(pcm)
         if isinstance(pcm, str | os.PathLike) or hasattr(pcm, "read"):
             self._pieces = self._file_blocks(pcm)
-            if isinstance(pcm, str | os.PathLike) and not _is_pipe(pcm):
+            if isinstance(pcm, str | os.PathLike) and not is_pipe(pcm):
                 AudioFile(pcm).close()
         elif _is_one_piece(pcm):
             samples = self._reader.read(pcm)
@@ -55,18 +56,40 @@ class AudioSource:
                 f"{type(pcm).__name__}"
             )
 
+    @property
+    def seconds(self) -> float:
+        """How much audio has been read."""
+        return self._framer.seconds
+
     async def frames(self) -> AsyncGenerator[Samples, None]:
+        """Every frame, the last padded with zeros."""
+        async with contextlib.aclosing(self.whole_frames_and_markers()) as items:
+            async for item in items:
+                if isinstance(item, Marker):
+                    raise InvalidInput("only `transcribe` takes markers among the audio")
+                yield item
+        for frame in self.flush():
+            yield frame
+
+    async def whole_frames_and_markers(self) -> AsyncGenerator[Samples | Marker, None]:
+        has_markers = False
         async with contextlib.aclosing(iterate(self._pieces)) as pieces:
             async for piece in pieces:
+                if isinstance(piece, Marker):
+                    has_markers = True
+                    yield piece
+                    continue
                 if not isinstance(piece, _Block):
                     piece = _Block(self._reader.read(piece), self._rate)
                 for frame in self._framer.push(piece.samples, piece.rate):
                     yield frame
         self._reader.finish()
-        if not self._framer.seconds:
+        if not (self.seconds or has_markers):
             raise InvalidInput("the audio is empty")
-        for frame in self._framer.flush():
-            yield frame
+
+    def flush(self) -> Samples:
+        """What has been read but fills no whole frame, padded with zeros. Reading may go on."""
+        return self._framer.flush()
 
     @staticmethod
     def _file_blocks(source: Any) -> Iterator["_Block"]:
@@ -95,7 +118,7 @@ def _is_one_piece(pcm: object) -> bool:
     return isinstance(pcm, Bytes) or hasattr(pcm, "__array__")
 
 
-def _is_pipe(path: str | os.PathLike[str]) -> bool:
+def is_pipe(path: str | os.PathLike[str]) -> bool:
     with contextlib.suppress(OSError, ValueError):
         return Path(path).is_fifo() or Path(path).is_char_device()
     return False

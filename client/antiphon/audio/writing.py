@@ -1,15 +1,16 @@
 """Writes 24 kHz mono audio as it arrives."""
 
-import os
+import contextlib
 import struct
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Protocol, Self
+from typing import IO, Protocol
 
 import numpy as np
 import soundfile
 
+from antiphon.drafts import Draft
 from antiphon.errors import InvalidInput
 from antiphon.frames import SAMPLE_RATE, Samples
 
@@ -35,38 +36,42 @@ class AudioSink(Protocol):
     def write(self, samples: Samples) -> None: ...
 
 
-class FileWriter:
-    """Replaces the file when closed, and only if audio came: a failed call destroys nothing."""
+@contextlib.contextmanager
+def open_writer(target: str) -> Iterator[AudioSink]:
+    """A writer for a path, or for standard output if the target is "-".
 
-    def __init__(self, path: Path) -> None:
-        if path.suffix.lower() not in _FORMATS:
-            raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(_FORMATS)}")
+    A file is replaced when the block ends, and only if audio came: a failed call destroys nothing.
+    """
+    path = Path(target)
+    if target == "-":
+        yield _PipeWriter(sys.stdout.buffer)
+    elif path.exists() and not path.is_file():
+        with Draft(path) as pipe:
+            yield _PipeWriter(pipe.file)
+    elif path.suffix.lower() not in _FORMATS:
+        raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(_FORMATS)}")
+    else:
         container, subtype = _FORMATS[path.suffix.lower()]
-        self._path = path
-        self._draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-        self._has_audio = False
-        self._file = open_for_writing(self._draft, shown_as=path)
-        self._sound = soundfile.SoundFile(
-            self._file.fileno(), "w", SAMPLE_RATE, 1, subtype, format=container, closefd=False
-        )
+        with (
+            Draft(path) as draft,
+            soundfile.SoundFile(
+                draft.file.fileno(), "w", SAMPLE_RATE, 1, subtype, format=container, closefd=False
+            ) as sound,
+        ):
+            yield _FileWriter(sound, draft)
+
+
+class _FileWriter:
+    def __init__(self, sound: soundfile.SoundFile, draft: Draft) -> None:
+        self._sound = sound
+        self._draft = draft
 
     def write(self, samples: Samples) -> None:
         self._sound.write(samples.clip(-1, 1))
-        self._has_audio |= len(samples) > 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._sound.close()
-        self._file.close()
-        if self._has_audio:
-            self._draft.replace(self._path)
-        else:
-            self._draft.unlink()
+        self._draft.keep()
 
 
-class PipeWriter:
+class _PipeWriter:
     """Writes a WAV file of unknown length."""
 
     def __init__(self, pipe: IO[bytes]) -> None:
@@ -78,27 +83,3 @@ class PipeWriter:
         self._pipe.write(self._header + pcm16.tobytes())
         self._pipe.flush()
         self._header = b""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._pipe is not sys.stdout.buffer:
-            self._pipe.close()
-
-
-def open_writer(target: str) -> AbstractContextManager[AudioSink]:
-    """A writer for a path, or for standard output if the target is "-"."""
-    if target == "-":
-        return PipeWriter(sys.stdout.buffer)
-    path = Path(target)
-    if path.exists() and not path.is_file():
-        return PipeWriter(open_for_writing(path, shown_as=path))
-    return FileWriter(path)
-
-
-def open_for_writing(path: Path, shown_as: Path) -> IO[bytes]:
-    try:
-        return path.open("wb")
-    except OSError as error:
-        raise InvalidInput(f"cannot write {shown_as}: {error.strerror}") from error

@@ -12,15 +12,17 @@ class ModelKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     MODEL_KIND_UNSPECIFIED: _ClassVar[ModelKind]
     MODEL_KIND_DIALOGUE: _ClassVar[ModelKind]
+    MODEL_KIND_SPEECH_TO_TEXT: _ClassVar[ModelKind]
 MODEL_KIND_UNSPECIFIED: ModelKind
 MODEL_KIND_DIALOGUE: ModelKind
+MODEL_KIND_SPEECH_TO_TEXT: ModelKind
 
 class LmServiceGetInfoRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class LmServiceGetInfoResponse(_message.Message):
-    __slots__ = ("model", "kind", "codec", "input_codebooks", "output_codebooks", "context_frames", "default_sampling", "precision", "device", "slots")
+    __slots__ = ("model", "kind", "codec", "input_codebooks", "output_codebooks", "context_frames", "default_sampling", "precision", "device", "slots", "transcription", "pause_heads")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +33,8 @@ class LmServiceGetInfoResponse(_message.Message):
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    TRANSCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_HEADS_FIELD_NUMBER: _ClassVar[int]
     model: str
     kind: ModelKind
     codec: _common_pb2.CodecIdentity
@@ -41,7 +45,23 @@ class LmServiceGetInfoResponse(_message.Message):
     precision: str
     device: str
     slots: _common_pb2.Slots
-    def __init__(self, model: _Optional[str] = ..., kind: _Optional[_Union[ModelKind, str]] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., input_codebooks: _Optional[int] = ..., output_codebooks: _Optional[int] = ..., context_frames: _Optional[int] = ..., default_sampling: _Optional[_Union[Sampling, _Mapping]] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ...) -> None: ...
+    transcription: Transcription
+    pause_heads: int
+    def __init__(self, model: _Optional[str] = ..., kind: _Optional[_Union[ModelKind, str]] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., input_codebooks: _Optional[int] = ..., output_codebooks: _Optional[int] = ..., context_frames: _Optional[int] = ..., default_sampling: _Optional[_Union[Sampling, _Mapping]] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., transcription: _Optional[_Union[Transcription, _Mapping]] = ..., pause_heads: _Optional[int] = ...) -> None: ...
+
+class Transcription(_message.Message):
+    __slots__ = ("delay_seconds", "prefix_frames", "flush_frames", "padding_token", "boundary_token")
+    DELAY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    FLUSH_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    PADDING_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    BOUNDARY_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    delay_seconds: float
+    prefix_frames: int
+    flush_frames: int
+    padding_token: int
+    boundary_token: int
+    def __init__(self, delay_seconds: _Optional[float] = ..., prefix_frames: _Optional[int] = ..., flush_frames: _Optional[int] = ..., padding_token: _Optional[int] = ..., boundary_token: _Optional[int] = ...) -> None: ...
 
 class Sampling(_message.Message):
     __slots__ = ("temperature", "text_temperature", "top_k", "text_top_k")
@@ -74,16 +94,18 @@ class GenerateRequest(_message.Message):
     def __init__(self, config: _Optional[_Union[GenerateConfig, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.CodeFrame, _Mapping]] = ...) -> None: ...
 
 class GeneratedFrame(_message.Message):
-    __slots__ = ("index", "codes", "text_token", "text")
+    __slots__ = ("index", "codes", "text_token", "text", "pause")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
     TEXT_TOKEN_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_FIELD_NUMBER: _ClassVar[int]
     index: int
     codes: _containers.RepeatedScalarFieldContainer[int]
     text_token: int
     text: str
-    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., text_token: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
+    pause: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., text_token: _Optional[int] = ..., text: _Optional[str] = ..., pause: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class GenerateResponse(_message.Message):
     __slots__ = ("accepted", "frame")

@@ -1,0 +1,150 @@
+"""Writes a transcript as its events arrive."""
+
+import html
+import json
+from abc import ABC, abstractmethod
+from dataclasses import asdict
+from typing import IO, ClassVar, Literal, TypeAlias
+
+from antiphon import TurnEnd, Word
+from antiphon_cli.subtitles import Cue, CueBuilder, timestamp
+from antiphon_cli.terminal import printable
+
+FormatName: TypeAlias = Literal["text", "json", "jsonl", "srt", "vtt"]
+
+
+class Format(ABC):
+    suffix: ClassVar[str]
+
+    def __init__(self, out: IO[str], source: str) -> None:
+        self._out = out
+        self._source = source
+        self.begin()
+
+    def begin(self) -> None:  # noqa: B027
+        """Writes what comes before the first event."""
+
+    @abstractmethod
+    def word(self, word: Word) -> None: ...
+
+    @abstractmethod
+    def turn_end(self, turn_end: TurnEnd) -> None: ...
+
+    def finish(self) -> None:  # noqa: B027
+        """Writes what comes after the last event, even if the audio was cut short."""
+
+
+class Text(Format):
+    """A line for each turn."""
+
+    suffix = ".txt"
+    _in_line = False
+
+    def word(self, word: Word) -> None:
+        self._out.write(" " * self._in_line + printable(word.text))
+        self._in_line = True
+
+    def turn_end(self, turn_end: TurnEnd) -> None:
+        self.finish()
+
+    def finish(self) -> None:
+        self._out.write("\n" * self._in_line)
+        self._in_line = False
+
+
+class Json(Format):
+    """One object, on one line. Only the text and the turn ends are held until the end."""
+
+    suffix = ".json"
+
+    def begin(self) -> None:
+        self._texts: list[str] = []
+        self._turn_ends: list[float] = []
+        self._out.write(f'{{"file": {json.dumps(self._source)}, "words": [')
+
+    def word(self, word: Word) -> None:
+        self._out.write(", " * bool(self._texts) + json.dumps(asdict(word)))
+        self._texts.append(word.text)
+
+    def turn_end(self, turn_end: TurnEnd) -> None:
+        self._turn_ends.append(turn_end.time)
+
+    def finish(self) -> None:
+        text = json.dumps(" ".join(self._texts))
+        self._out.write(f'], "turn_ends": {json.dumps(self._turn_ends)}, "text": {text}}}\n')
+
+
+class JsonLines(Format):
+    """A line for each event, for programs that follow live audio."""
+
+    suffix = ".jsonl"
+
+    def word(self, word: Word) -> None:
+        self._write("word", word)
+
+    def turn_end(self, turn_end: TurnEnd) -> None:
+        self._write("turn_end", turn_end)
+
+    def _write(self, kind: str, event: Word | TurnEnd) -> None:
+        self._out.write(json.dumps({"file": self._source, "type": kind, **asdict(event)}) + "\n")
+
+
+class Subtitles(Format):
+    decimal_mark: ClassVar[str]
+
+    def begin(self) -> None:
+        self._cues = CueBuilder()
+        self._count = 0
+
+    @abstractmethod
+    def escape(self, line: str) -> str:
+        """The line, with nothing left that a player would take for markup or a timing."""
+
+    def word(self, word: Word) -> None:
+        self._write(self._cues.push(word))
+
+    def turn_end(self, turn_end: TurnEnd) -> None:
+        self._cues.end_turn()
+
+    def finish(self) -> None:
+        self._write(self._cues.finish())
+
+    def _write(self, cue: Cue | None) -> None:
+        if cue:
+            self._count += 1
+            times = " --> ".join(
+                timestamp(time, self.decimal_mark) for time in (cue.start, cue.end)
+            )
+            text = "\n".join(self.escape(printable(line)) for line in cue.lines)
+            self._out.write(f"{self._count}\n{times}\n{text}\n\n")
+
+
+class Srt(Subtitles):
+    suffix = ".srt"
+    decimal_mark = ","
+    # SRT has no escapes, so what players read as markup is swapped for its full-width twin.
+    _FULL_WIDTH: ClassVar = {ord(character): ord(character) + 0xFEE0 for character in "<>{}\\"}
+
+    def escape(self, line: str) -> str:
+        return line.translate(self._FULL_WIDTH)
+
+
+class Vtt(Subtitles):
+    suffix = ".vtt"
+    decimal_mark = "."
+
+    def begin(self) -> None:
+        super().begin()
+        self._out.write("WEBVTT\n\n")
+
+    def escape(self, line: str) -> str:
+        return html.escape(line, quote=False)
+
+
+FORMATS: dict[FormatName, type[Format]] = {
+    "text": Text,
+    "json": Json,
+    "jsonl": JsonLines,
+    "srt": Srt,
+    "vtt": Vtt,
+}

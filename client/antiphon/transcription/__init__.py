@@ -1,0 +1,1 @@
+"""From a speech-to-text model's frames to words, turn ends and markers."""

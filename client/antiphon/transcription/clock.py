@@ -1,0 +1,21 @@
+"""The caller's clock, which stands still during the silence that is supplied for the model."""
+
+import bisect
+from array import array
+
+
+class Clock:
+    """Maps seconds of what the model heard, after its prefix, to seconds of the caller's audio."""
+
+    def __init__(self) -> None:
+        # For each gap: where it starts and ends as the model heard it, and the time that it shows.
+        self._starts, self._ends, self._times = (array("d", [0.0]) for _ in range(3))
+
+    def stand_still(self, start: float, end: float) -> None:
+        self._times.append(self._times[-1] + start - self._ends[-1])
+        self._starts.append(start)
+        self._ends.append(end)
+
+    def read(self, heard: float) -> float:
+        gap = max(0, bisect.bisect(self._starts, heard) - 1)
+        return round(self._times[gap] + max(0.0, heard - self._ends[gap]), 3)
