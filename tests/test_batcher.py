@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from antiphon import Busy, Error
+from antiphon_runtime import batcher
 from antiphon_runtime.batcher import WINDOW, Batcher
 
 
@@ -44,11 +45,11 @@ class Sums:
 
 def run(scenario, *engines):
     async def main():
-        batcher = Batcher()
+        thread = Batcher()
         try:
-            await asyncio.wait_for(scenario(*map(batcher.add, engines)), 60)
+            await asyncio.wait_for(scenario(*map(thread.add, engines)), 60)
         finally:
-            batcher.stop()
+            thread.stop()
 
     asyncio.run(main())
 
@@ -75,6 +76,21 @@ def test_ready_streams_share_a_step_and_stalled_ones_are_left_out():
 
     run(scenario, engine)
     assert engine.steps == [([0], 1), ([2, 3], 1)]
+
+
+def test_frames_that_come_in_a_burst_share_a_step(monkeypatch):
+    monkeypatch.setattr(batcher, "_LONGEST_BURST_GAP", 60)
+    engine = Sums()
+
+    async def scenario(pool):
+        seats, pool.step_seconds = [pool.take(0) for _ in range(3)], 600
+        for seat in seats:
+            await asyncio.sleep(0.02)
+            await seat.put(1)
+        await take(seats[0], 1)
+
+    run(scenario, engine)
+    assert engine.steps == [([0, 1, 2], 1)]
 
 
 def test_a_backlog_goes_many_frames_at_a_time():

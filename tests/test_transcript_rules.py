@@ -50,6 +50,10 @@ def test_a_word_runs_from_the_frame_after_its_boundary_to_the_next_boundary():
     ]
 
 
+def test_padding_after_a_boundary_does_not_move_the_start():
+    assert events(LEAD + "| . . _late |") == [Word("late", 0.08, 0.32)]
+
+
 def test_a_word_before_a_pause_does_not_wait_for_the_next_word():
     assert play(LEAD + "| _yes" + " ." * 50 + " | _no")[0] == (11, Word("yes", 0.08, 0.4))
 

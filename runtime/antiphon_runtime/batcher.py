@@ -6,7 +6,9 @@ pools' seats and the seats' inboxes, under one lock.
 
 import asyncio
 import logging
+import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -17,6 +19,11 @@ from typing import Any, Generic, Protocol, TypeVar
 from antiphon.errors import Busy, Error
 
 WINDOW = 64  # unanswered frames that a stream may have
+# Frames often come in a burst, as from one step of the codec, and a step costs nearly as much for
+# one row as for several. So while some stream is not ready, a step waits for the burst to end.
+_BURST_GAP = 0.1  # of the last step's duration: a silence this long ends a burst
+_LONGEST_BURST_GAP = 0.005  # seconds
+_LONGEST_BURST = 4  # gaps
 
 Options = TypeVar("Options")
 Frame = TypeVar("Frame")
@@ -142,6 +149,9 @@ class SlotPool(Generic[Options, Frame, Answer]):
         self._engine = engine
         self._work = work
         self._seats: dict[int, Seat[Frame, Answer]] = {}
+        self._ready: dict[int, Seat[Frame, Answer]] = {}  # the seats that have frames
+        self._burst_start = self._burst_end = 0.0
+        self.step_seconds = 0.0
 
     @property
     def total(self) -> int:
@@ -164,28 +174,43 @@ class SlotPool(Generic[Options, Frame, Answer]):
         with self._work:
             if self._seats.get(seat.slot) is seat:
                 del self._seats[seat.slot]
+                self._ready.pop(seat.slot, None)
 
     def enqueue(self, seat: Seat[Frame, Answer], frame: Frame) -> None:
         with self._work:
+            if self._seats.get(seat.slot) is not seat:
+                return
             seat.inbox.append(frame)
-            self._work.notify()
+            if seat.slot not in self._ready:
+                self._burst_end = time.monotonic()
+                if not self._ready:
+                    self._burst_start = self._burst_end
+                self._ready[seat.slot] = seat
+                self._work.notify()
 
-    def next_batch(self) -> _Batch[Frame, Answer] | None:
+    @property
+    def due(self) -> float:
+        """When the next step should start, on the monotonic clock. Infinite if nothing is ready."""
+        if not self._ready:
+            return math.inf
+        if len(self._ready) == len(self._seats):
+            return 0
+        gap = min(_BURST_GAP * self.step_seconds, _LONGEST_BURST_GAP)
+        return min(self._burst_end + gap, self._burst_start + _LONGEST_BURST * gap)
+
+    def next_batch(self) -> _Batch[Frame, Answer]:
         """Every seat that has a frame, with as many frames each as the least behind can give.
 
         So a live stream never shares a step with more than one frame of anyone's backlog.
         """
-        ready = [seat for _, seat in sorted(self._seats.items()) if seat.inbox]
-        if not ready:
-            return None
+        ready = [seat for _, seat in sorted(self._ready.items())]
         budget = self._engine.bulk_frames
         if len(ready) < len(self._seats):
             budget //= 4  # another stream's next frame may come at any moment, and would wait
         most = max(1, min(budget // len(ready), *(len(seat.inbox) for seat in ready)))
-        count = 1 << (
-            most.bit_length() - 1
-        )  # few distinct shapes, so kernels and graphs are reused
+        count = 1 << (most.bit_length() - 1)  # few shapes, so kernels and graphs are reused
         frames = [[seat.inbox.popleft() for _ in range(count)] for seat in ready]
+        self._ready = {seat.slot: seat for seat in ready if seat.inbox}
         return _Batch(self._engine, ready, frames)
 
 
@@ -237,16 +262,20 @@ class Batcher:
             while not self._stopped:
                 if self._jobs:
                     return self._jobs.popleft()
+                now, due = time.monotonic(), math.inf
                 for _ in range(len(self._pools)):
                     self._pools.rotate()
-                    if batch := self._pools[0].next_batch():
-                        return partial(self._step, batch)
-                self._work.wait()
+                    pool = self._pools[0]
+                    if (due := min(due, pool.due)) <= now:
+                        return partial(self._step, pool, pool.next_batch())
+                self._work.wait(None if due == math.inf else due - now)
         return None
 
-    def _step(self, batch: _Batch[Any, Any]) -> None:
+    def _step(self, pool: SlotPool[Any, Any, Any], batch: _Batch[Any, Any]) -> None:
+        start = time.monotonic()
         try:
             report = partial(batch.deliver, batch.run())
+            pool.step_seconds = time.monotonic() - start
         except Exception as failure:
             log.exception("a model step failed, and with it %d streams", len(batch.seats))
             report = partial(batch.fail, failure)

@@ -23,6 +23,8 @@ class WordBuilder:
         self._padding_token = padding_token
         self._boundary_token = boundary_token
         self._word: _OpenWord | None = None
+        self._after_boundary = False
+        self._next_start: float | None = None  # the time of the frame after the last boundary
 
     @property
     def open_since(self) -> int | None:
@@ -31,7 +33,10 @@ class WordBuilder:
 
     def push(self, frame: int, token: int, text: str, time: float) -> list[Word]:
         """Takes one frame's token, which stands for the given time. Gives the words it ends."""
-        if token == self._boundary_token:
+        if self._after_boundary:
+            self._next_start = time
+        self._after_boundary = token == self._boundary_token
+        if self._after_boundary:
             return self.end(time)
         if token == self._padding_token:
             if self._word is None:
@@ -43,7 +48,11 @@ class WordBuilder:
         for place, part in enumerate(re.split(r"\s+", text)):
             if place > 0:  # quick words follow one another with a space and no boundary
                 ended += self.end(time)
-            self._word = self._word or _OpenWord(frame, time)
+            if self._word is None:
+                start = time if self._next_start is None else self._next_start
+                self._word = _OpenWord(frame, start)
+            if part:
+                self._next_start = None
             self._word.text += part
             self._word.padding = 0
         return ended
