@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from sentencepiece import SentencePieceProcessor
 
 import random_model
-from antiphon import AsyncSession, Busy, Codec, Idle, InvalidInput, Session
+from antiphon import AsyncSession, Busy, Codec, Error, Idle, InvalidInput, Session
 from antiphon.pipeline import WINDOW
 from helpers import (
     EXPECTED,
@@ -221,6 +221,14 @@ def test_a_full_server_is_busy_until_a_caller_leaves(servers):
         call.close()
 
 
+def test_closing_a_session_ends_its_calls(servers):
+    with servers.session() as session:
+        next(call := session.stream(Feed(FRAMES[0])))
+    servers.wait_until_empty()
+    with pytest.raises(Error, match="session was closed"):
+        next(call)
+
+
 def test_a_source_that_fails_ends_its_call_with_its_own_error(servers):
     def broken():
         yield FRAMES[0]
@@ -241,6 +249,9 @@ def test_an_idle_caller_loses_its_slot_and_a_steady_one_does_not():
         servers.wait_until_empty()
         with pytest.raises(Idle, match="sent no frame for 2 s"):
             next(idle)
+        # Read this slowly, a file's half window would last longer than the timeout.
+        slow_reader = servers.session(**GREEDY).stream(SPEECH)
+        assert_matches_case(time.sleep(0.2 * (chunk.index < 16)) or chunk for chunk in slow_reader)
         with RawStream(servers, "Generate") as never_configured:
             assert never_configured.status()[0] == grpc.StatusCode.DEADLINE_EXCEEDED
         with RawStream(servers, "Decode") as deaf:

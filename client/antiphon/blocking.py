@@ -28,7 +28,7 @@ class _Client(Generic[Twin]):
         run_blocking(self._twin.start())
 
     def close(self) -> None:
-        """Stops the services that this client started, if any."""
+        """Ends this client's open calls, and stops any services that it started."""
         run_blocking(self._twin.close())
 
     def __enter__(self) -> Self:

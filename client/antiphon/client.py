@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import weakref
 from typing import Self
 
 from antiphon.errors import InvalidInput
 from antiphon.local import LocalServices
 from antiphon.options import Precision, check_choice
+from antiphon.pipeline import Pipeline
 from antiphon.rpc import ServiceKind
 
 
@@ -29,6 +31,7 @@ class AsyncClient:
         self._remote: dict[str, list[str]] | None = None
         if model is None:
             self._remote = {kind.name: kind.addresses(given) for kind, given in addresses.items()}
+        self._pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
         self._local: LocalServices | None = None
         self._local_addresses: dict[str, str] | None = None
 
@@ -46,7 +49,9 @@ class AsyncClient:
             raise
 
     async def close(self) -> None:
-        """Stops the services that this client started, if any."""
+        """Ends this client's open calls, and stops any services that it started."""
+        for pipeline in list(self._pipelines):
+            await pipeline.close()
         await asyncio.to_thread(self._stop)
 
     async def __aenter__(self) -> Self:
@@ -55,6 +60,10 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def _new_pipeline(self) -> Pipeline:
+        self._pipelines.add(pipeline := Pipeline())
+        return pipeline
 
     async def _addresses(self, kind: ServiceKind) -> list[str]:
         if self._remote is not None:

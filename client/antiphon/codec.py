@@ -13,7 +13,6 @@ from antiphon.client import AsyncClient
 from antiphon.errors import InvalidInput
 from antiphon.frames import SAMPLE_RATE, WIRE_SAMPLE, Codes, Samples
 from antiphon.options import checked_integer
-from antiphon.pipeline import Pipeline
 from antiphon.rpc import CODEC, Connection, FrameStream, connect, get_info
 from antiphon.threads import iterate
 from antiphon.v1 import codec_pb2
@@ -65,7 +64,7 @@ class AsyncCodec(AsyncClient):
         count = checked_integer("codebooks", codebooks, least=1)
         source = AudioSource(pcm, sample_rate, encoding)
         addresses = await self._addresses(CODEC)
-        async with Pipeline() as pipeline:
+        async with self._new_pipeline() as pipeline:
             encoder = await connect(
                 pipeline.resources, CODEC, addresses, lambda codec: open_encoder(codec, count)
             )
@@ -76,7 +75,7 @@ class AsyncCodec(AsyncClient):
     async def decode_stream(self, codes: CodePieces) -> AsyncGenerator[Samples, None]:
         """Yields 1920 samples for each frame. A piece is [codebooks] or [frames, codebooks]."""
         messages = _code_messages(codes)
-        async with Pipeline() as pipeline:
+        async with self._new_pipeline() as pipeline:
             # The stream's codebook count is that of its first frame.
             if (first := await anext(messages, None)) is None:
                 return

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Coroutine
 from typing import Any, Self, TypeVar
 
+from antiphon.errors import Error
 from antiphon.rpc import FrameStream
 
 Item = TypeVar("Item")
 
 WINDOW = 32  # frames that have been read but not yet handed back to the caller
+_LONGEST_LULL = 0.5  # seconds; behind a slow LM, a full window must not make the encoder look idle
 _END = object()
 
 
@@ -21,12 +24,18 @@ class Pipeline:
         self._tasks: list[asyncio.Task[None]] = []
         self._results: asyncio.Queue[Any] = asyncio.Queue()  # the window bounds it
         self._in_flight = 0
+        self._filled_at = 0.0
         self._has_room = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Ends the call and frees its slots. A caller that reads on gets an error."""
+        self._results.put_nowait(Error("the call was cut short, as its session was closed"))
         for task in self._tasks:
             task.cancel()
         await self.resources.aclose()
@@ -38,6 +47,7 @@ class Pipeline:
                 self._in_flight += 1
                 yield frame
                 if self._in_flight >= WINDOW:
+                    self._filled_at = time.monotonic()
                     self._has_room.clear()
                     await self._has_room.wait()
 
@@ -63,7 +73,7 @@ class Pipeline:
         """Takes one frame out of the window."""
         self._in_flight -= 1
         # Refilling half a window at once lets the codec take a file many frames at a time.
-        if self._in_flight <= WINDOW // 2:
+        if self._in_flight <= WINDOW // 2 or time.monotonic() - self._filled_at > _LONGEST_LULL:
             self._has_room.set()
 
     def _start(self, job: Coroutine[Any, Any, None]) -> None:

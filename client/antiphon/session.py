@@ -12,7 +12,6 @@ from antiphon.client import AsyncClient
 from antiphon.errors import InvalidInput
 from antiphon.frames import SAMPLE_RATE
 from antiphon.options import checked_integer, checked_temperature
-from antiphon.pipeline import Pipeline
 from antiphon.results import Chunk, Event
 from antiphon.rpc import CODEC, LM, get_info
 from antiphon.transcription.feeder import Feeder, flushed
@@ -121,5 +120,5 @@ class AsyncSession(AsyncClient):
     @contextlib.asynccontextmanager
     async def _call(self) -> AsyncGenerator[Call, None]:
         codec, lm = await self._addresses(CODEC), await self._addresses(LM)
-        async with Pipeline() as pipeline:
+        async with self._new_pipeline() as pipeline:
             yield await Call(pipeline, self._config, self._max_frames).open(codec, lm)

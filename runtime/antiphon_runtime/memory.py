@@ -15,10 +15,10 @@ from antiphon.errors import StartupError
 MOST_DEFAULT_SLOTS = 1024
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 _CGROUP = Path("/sys/fs/cgroup")
-# Limit file, usage file and the key of reclaimable page cache in memory.stat: cgroup v2, then v1.
+# Limit file, usage file and the prefix of the keys in memory.stat: cgroup v2, then v1.
 _CGROUP_LAYOUTS = (
-    ("memory.max", "memory.current", "inactive_file"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+    ("memory.max", "memory.current", ""),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_"),
 )
 
 
@@ -33,12 +33,16 @@ def available_bytes(device: torch.device) -> int:
 
 def container_headroom(cgroup: Path) -> int | None:
     """Bytes left under the cgroup's memory limit, or None if it has none."""
-    for limit_file, usage_file, cache_key in _CGROUP_LAYOUTS:
+    for limit_file, usage_file, prefix in _CGROUP_LAYOUTS:
         try:
             limit = int((cgroup / limit_file).read_text())
             usage = int((cgroup / usage_file).read_text())
             lines = (cgroup / usage_file).with_name("memory.stat").read_text().splitlines()
-            return limit - usage + int(dict(line.split() for line in lines).get(cache_key, 0))
+            sizes = dict(line.split() for line in lines)
+            page_cache = (
+                int(sizes.get(f"{prefix}{use}_file", 0)) for use in ("active", "inactive")
+            )
+            return limit - usage + sum(page_cache)
         except (OSError, ValueError):  # another layout, or a limit of "max"
             continue
     return None
