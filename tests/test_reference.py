@@ -20,6 +20,7 @@ from antiphon_runtime.checkpoint.manifest import MOSHI_7B
 from antiphon_runtime.checkpoint.repository import read_json
 from antiphon_runtime.rows import Rows
 from antiphon_runtime.settings import Settings
+from demo_training.export import published_tensors
 from helpers import CASES, FRAMES, GREEDY, SPEECH, decibels, serve
 from peers.references import load_checkpoint
 
@@ -33,16 +34,7 @@ def _no_gradients():
 
 
 def published_shapes(module):
-    """The reference splits each fused attention tensor by step as it loads; this joins them."""
-    shapes = {}
-    for name, tensor in module.state_dict().items():
-        layer, _, projection = name.partition(".self_attn.")
-        if projection:
-            fused = "in_proj_weight" if projection.startswith("in_") else "out_proj.weight"
-            name = f"{layer}.self_attn.{fused}"
-        rows = tensor.shape[0] + shapes.get(name, [0])[0]
-        shapes[name] = (rows, *tensor.shape[1:])
-    return shapes
+    return {name: tuple(tensor.shape) for name, tensor in published_tensors(module).items()}
 
 
 def test_the_tensors_expected_of_moshi_7b_are_the_references():

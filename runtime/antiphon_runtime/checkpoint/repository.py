@@ -12,6 +12,7 @@ from huggingface_hub import errors as hub_errors
 
 from antiphon.errors import StartupError
 
+BUILT_IN_MODELS = Path(__file__).parent.parent / "models"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_FILE = re.compile(r"hf://([^/]+/[^/]+)/(.+)")
 
@@ -23,7 +24,10 @@ class Repository(ABC):
 
     @staticmethod
     def open(model: str) -> "Repository":
-        path = Path(model).expanduser()
+        # A folder of the user's with a built-in model's name is reached as ./demo.
+        path = (
+            BUILT_IN_MODELS / model if model in ("demo", "demo-stt") else Path(model).expanduser()
+        )
         if model and path.is_dir():
             return Folder(path)
         if path.is_file():

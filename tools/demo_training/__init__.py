@@ -1,0 +1,1 @@
+"""The stages of `tools/train_demo.py`. `docs/demo.md` describes the method."""

@@ -1,0 +1,144 @@
+"""Trains the two LMs, on the codes of a finished encoder."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from demo_training import episodes
+from demo_training.corpus import Corpus
+from demo_training.decoder import SILENT, OwnVoice
+from demo_training.episodes import Episode
+from demo_training.loop import Run, train
+from demo_training.small_mimi import CODEBOOK_DIM, CODEBOOK_SIZE, CODEBOOKS
+from demo_training.vocabulary import NOTES, Vocabulary
+from random_model import ARCHITECTURE
+
+_SHARED: dict[str, Any] = {
+    **ARCHITECTURE,
+    "card": CODEBOOK_SIZE,
+    "num_heads": 4,
+    "num_layers": 3,
+    "hidden_scale": 3,
+    "causal": True,
+    "max_period": 1000,
+    "existing_text_padding_id": 3,
+}
+_ONE_VOICE_DELAYS = [0] + [1] * (CODEBOOKS - 1)
+STT = _SHARED | {
+    "dim": 96,
+    "context": 40,
+    "n_q": CODEBOOKS,
+    "dep_q": 0,
+    "delays": [0] * (1 + CODEBOOKS),
+    "extra_heads_num_heads": len(episodes.PAUSES),
+    "extra_heads_dim": 6,
+}
+DIALOGUE = _SHARED | {
+    "dim": 128,
+    "context": 176,  # the first of eight slow digits is still in it when the reply starts
+    "n_q": 2 * CODEBOOKS,
+    "dep_q": CODEBOOKS,
+    "delays": [0, *_ONE_VOICE_DELAYS, *_ONE_VOICE_DELAYS],
+    "depformer_dim": 48,
+    "depformer_num_heads": 2,
+    "depformer_num_layers": 1,
+    "depformer_dim_feedforward": 96,
+}
+_DEPTH_FRAMES = 384  # of a batch, on which the depth transformer is trained
+
+
+@dataclass(frozen=True)
+class Material:
+    corpus: Corpus
+    codes: Tensor  # [versions, frames, codebooks]
+    centroids: Tensor  # [codebooks, entries, CODEBOOK_DIM]
+
+    def heard(self, batch: list[Episode]) -> Tensor:
+        """Codes [batch, codebooks, frames], a few of them wrong."""
+        frames = torch.from_numpy(np.stack([episode.frames for episode in batch]))
+        codes = self.codes[torch.randint(len(self.codes), (len(batch), 1)), frames].mT.long()
+        wrong = torch.rand(codes.shape) < 0.02
+        wrong[:, 0] = False
+        return torch.where(wrong, torch.randint_like(codes, CODEBOOK_SIZE), codes)
+
+
+def train_stt(material: Material, run: Run) -> tuple[Any, Vocabulary]:
+    vocabulary = Vocabulary()
+    model = _new_model(STT, vocabulary, material, run.seed)
+
+    def losses_of(chance: np.random.Generator) -> dict[str, Tensor]:
+        def wait(_: int) -> int:
+            return episodes.wait_between_dictations(chance)
+
+        batch = [episodes.make_episode(material.corpus, 128, wait, chance) for _ in range(16)]
+        text = torch.from_numpy(np.stack([episodes.transcript(e, vocabulary) for e in batch]))
+        paused = torch.from_numpy(np.stack([episodes.pauses(episode) for episode in batch]))
+        _, context, logits = _run(model, torch.cat([text[:, None], material.heard(batch)], dim=1))
+        heads = torch.stack([head(context) for head in model.extra_heads], dim=3)
+        return {
+            "text": F.cross_entropy(logits.mT, text),
+            "pause": 0.3 * F.cross_entropy(heads.transpose(1, 2), (~paused).long()),
+        }
+
+    train(run, model, losses_of, rate=3e-3)
+    return model, vocabulary
+
+
+def train_dialogue(material: Material, voice: OwnVoice, run: Run) -> tuple[Any, Vocabulary]:
+    vocabulary = Vocabulary(NOTES)
+    model = _new_model(DIALOGUE, vocabulary, material, run.seed)
+
+    def losses_of(chance: np.random.Generator) -> dict[str, Tensor]:
+        wait = partial(episodes.wait_for_reply, chance=chance)
+        batch = [episodes.make_episode(material.corpus, 320, wait, chance) for _ in range(8)]
+        scripts = np.array([episodes.read_back(episode, vocabulary) for episode in batch])
+        text, numbers = torch.from_numpy(scripts).unbind(1)
+        streams = torch.cat([text[:, None], voice.codes[numbers].mT, material.heard(batch)], dim=1)
+        delayed, context, logits = _run(model, streams)
+
+        # Mostly frames in or just after speech. At frame 0 the delayed streams have no target.
+        active = F.max_pool1d((numbers != SILENT).float(), 3, 1, 1) + 0.15
+        active[:, 0] = 0
+        chosen = torch.multinomial(active.flatten(), _DEPTH_FRAMES)
+        targets = delayed.mT.flatten(0, 1)[chosen].T[None]
+        depth = model.forward_depformer_training(targets, context.flatten(0, 1)[None, chosen])
+        return {
+            "text": F.cross_entropy(logits.mT, text),
+            "audio": 0.2 * F.cross_entropy(depth[0].mT, targets[0, 1 : 1 + CODEBOOKS]),
+        }
+
+    train(run, model, losses_of, rate=3e-3)
+    return model, vocabulary
+
+
+def _new_model(
+    config: dict[str, Any], vocabulary: Vocabulary, material: Material, seed: int
+) -> Any:
+    from moshi.models import LMModel
+
+    torch.manual_seed(seed)
+    model = LMModel(**config, text_card=vocabulary.size)
+    # The heard codebooks' embeddings start by adding up to the latent that the codes stand for.
+    semantic, acoustic = torch.randn(2, CODEBOOK_DIM, config["dim"]) / CODEBOOK_DIM**0.5
+    with torch.no_grad():
+        for index, centroids in enumerate(material.centroids):
+            table = model.emb[config["dep_q"] + index].weight
+            table[:-1] = 0.3 * centroids @ (acoustic if index else semantic)
+        nn.init.normal_(model.text_emb.weight, std=0.4)
+    return model
+
+
+def _run(model: Any, streams: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Gives the delayed streams, the temporal output and the text logits, each by target frame."""
+    start = model._get_initial_token().expand(len(streams), -1, -1)
+    shifted = torch.cat([start, streams[:, :, :-1]], dim=2)
+    delayed = torch.where(torch.tensor(model.delays)[:, None] == 1, shifted, streams)
+    # Half the batch has no start token, which a long call soon leaves behind.
+    first = torch.where(torch.rand(len(streams), 1, 1) < 0.5, start, streams[:, :, :1])
+    context, logits = model.forward_text(torch.cat([first, delayed[:, :, :-1]], dim=2))
+    return delayed, context, logits[:, 0]

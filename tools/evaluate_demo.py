@@ -1,0 +1,132 @@
+"""Measures the built-in demo models through real services, on audio that they never trained on.
+
+python tools/evaluate_demo.py fsdd-train.tar.gz
+"""
+
+import argparse
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from antiphon import FRAME_RATE, FRAME_SAMPLES, SAMPLE_RATE, Session
+from antiphon.frames import Samples
+from demo_training import measures, voices
+from demo_training.listener import Listener
+from demo_training.measures import Reply, word_errors
+from demo_training.turns import Spoken, string_together
+
+Clip: TypeAlias = tuple[Samples, list[Spoken]]
+
+LENGTH = 5  # digits in a string
+_JUDGED_REPLIES = 20  # Whisper is slow
+_LONG_CALL = 30 * 60  # seconds
+
+
+def strings(speakers: list[list[voices.Take]], chance: np.random.Generator) -> list[Clip]:
+    """Every take once, at its recorded level, with 0.1 to 0.7 s between words."""
+    clips = []
+    for takes in speakers:
+        order = chance.permutation(len(takes))[: len(takes) // LENGTH * LENGTH]
+        for chosen in order.reshape(-1, LENGTH):
+            gaps = chance.uniform(0.1, 0.7, LENGTH).tolist()
+            tail = measures.reply_seconds(LENGTH)
+            clips.append(string_together([takes[n] for n in chosen], gaps, tail))
+    return [clips[n] for n in chance.permutation(len(clips))]
+
+
+def accuracy(errors: list[int]) -> str:
+    right, whole = 1 - sum(errors) / (LENGTH * len(errors)), np.mean(np.equal(errors, 0))
+    return f"{right:.1%} of {LENGTH * len(errors)} words, {whole:.0%} of whole strings"
+
+
+def spread(seconds: list[float]) -> str:
+    return f"median {np.median(seconds):.2f} s, worst {max(seconds):.2f} s"
+
+
+def errors_of(replies: list[Reply], clips: list[Clip]) -> list[int]:
+    return [
+        word_errors(reply.digits, [word.digit for word in said])
+        for reply, (_, said) in zip(replies, clips, strict=True)
+    ]
+
+
+def converse(session: Session, calls: list[Samples]) -> list[Reply]:
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(lambda audio: Reply.of(list(session.stream(audio))), calls))
+
+
+def report_transcription(session: Session, name: str, clips: list[Clip]) -> None:
+    def measure(clip: Clip) -> tuple[int, list[float]]:
+        audio, said = clip  # cut at the last word, so that the flush has to bring it out
+        return measures.transcribe(session, audio[: int(said[-1].end * FRAME_SAMPLES)], said)
+
+    with ThreadPoolExecutor(16) as pool:
+        errors, offsets = zip(*pool.map(measure, clips), strict=True)
+    print(f"  transcribes {name}: {accuracy(list(errors))}")
+    print(f"    start times are off by: {spread(list(itertools.chain(*offsets)))}")
+
+
+def report_timing(session: Session, clips: list[Clip], replies: list[Reply]) -> None:
+    waits = [
+        r.start - said[-1].end / FRAME_RATE for r, (_, said) in zip(replies, clips, strict=True)
+    ]
+    print(f"  answers after: {spread(waits)}; {sum(wait < 0 for wait in waits)} too early")
+
+    chance, calls, onsets = np.random.default_rng(0), [], []
+    for (audio, said), (other, words) in zip(clips, clips[1:] + clips[:1], strict=True):
+        onset = int(said[-1].end * FRAME_SAMPLES + chance.uniform(1.6, 3.5) * SAMPLE_RATE)
+        interruption = other[int(words[0].start * FRAME_SAMPLES) :][: int(1.2 * SAMPLE_RATE)]
+        calls.append(np.concatenate([audio[:onset], interruption]))
+        onsets.append(onset / SAMPLE_RATE)
+    stops = [
+        max(0, reply.end - t) for reply, t in zip(converse(session, calls), onsets, strict=True)
+    ]
+    print(f"  stops after an interruption: {spread(stops)}")
+
+
+def report_long_call(session: Session, clips: list[Clip]) -> None:
+    """One call that dictates the strings over and over. Its last round starts after 30 minutes."""
+    rounds = 2 + int(_LONG_CALL * SAMPLE_RATE / sum(len(audio) for audio, _ in clips))
+    chunks = session.stream(audio for _ in range(rounds) for audio, _ in clips)
+    replies = [
+        Reply.of(list(itertools.islice(chunks, len(audio) // FRAME_SAMPLES)))
+        for audio, _ in clips * rounds
+    ]
+    chunks.close()
+    print(f"  reads back, after 30 minutes: {accuracy(errors_of(replies[-len(clips) :], clips))}")
+
+
+def main(recordings: Path) -> None:
+    chance = np.random.default_rng(0)
+    recorded = voices.recorded_speakers(recordings, voices.VALIDATION_TAKES)
+    clips = strings(list(recorded.values()), chance)
+    unheard_takes = voices.piper_takes(voices.UNHEARD_VOICE, Listener("openai/whisper-base"), 5, 0)
+    unheard = strings([unheard_takes] * 2, chance)
+
+    for precision in ("float32", "int8"):
+        print(f"demo-stt in {precision}")
+        with Session(model="demo-stt", precision=precision) as session:
+            report_transcription(session, "recordings", clips)
+            report_transcription(session, "an unheard voice", unheard)
+        print(f"demo in {precision}")
+        with Session(model="demo", precision=precision) as session:
+            for name, group in (("an unheard voice", unheard), ("recordings", clips)):
+                replies = converse(session, [audio for audio, _ in group])
+                print(f"  reads back {name}: {accuracy(errors_of(replies, group))}")
+            report_timing(session, clips, replies)
+            if precision == "float32":
+                report_long_call(session, clips)
+        whisper = Listener("openai/whisper-small")
+        errors = [
+            word_errors(whisper.digits_in(r.audio), r.digits) for r in replies[:_JUDGED_REPLIES]
+        ]
+        print(f"  Whisper understands: {accuracy(errors)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("recordings", type=Path, help="a tar of Free Spoken Digit Dataset files")
+    main(parser.parse_args().recordings)

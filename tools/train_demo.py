@@ -1,0 +1,141 @@
+"""Trains the built-in demo models, and writes them into the package. Run it again to resume.
+
+python tools/train_demo.py fsdd-train.tar.gz
+"""
+
+import argparse
+import multiprocessing
+import os
+import pickle
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from antiphon.frames import Samples
+from antiphon_runtime.checkpoint.repository import BUILT_IN_MODELS
+from antiphon_runtime.memory import tune_allocator_for_steps
+from demo_training import corpus, decoder, encoder, episodes, export, lms, small_mimi, voices
+from demo_training.listener import Listener
+from demo_training.loop import Run
+
+Result = TypeVar("Result")
+
+TURNS = 5000
+STEPS = {"encoder": 5000, "decoder": 5000, "stt": 3000, "dialogue": 6000}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each stage keeps its result in the work folder, and is skipped once that is there."""
+
+    recordings: Path
+    work: Path
+    seed: int
+
+    def own_voice(self) -> Samples:
+        return self._kept(
+            "own_voice", lambda: voices.own_voice(Listener("openai/whisper-small"), self.seed)
+        )
+
+    def callers(self) -> corpus.Corpus:
+        def piper() -> list[list[voices.Take]]:
+            listener, names = (
+                Listener("openai/whisper-base"),
+                (voices.OWN_VOICE, voices.CALLER_VOICE),
+            )
+            return [voices.piper_takes(name, listener, 5, self.seed) for name in names]
+
+        def build() -> corpus.Corpus:
+            recorded = voices.recorded_speakers(self.recordings, voices.TRAINING_TAKES)
+            espeak = voices.espeak_speakers(np.random.default_rng(self.seed))
+            groups = [
+                (0.66, list(recorded.values())),
+                (0.22, list(espeak.values())),
+                (0.12, self._kept("piper", piper)),
+            ]
+            return corpus.build_corpus(groups, TURNS, self.seed)
+
+        return self._kept("corpus", build)
+
+    def mimi_encoder(self) -> Any:
+        """Mimi, with a decoder that is still untrained."""
+        mimi = small_mimi.new_mimi()
+        mimi.load_state_dict(
+            self._kept(
+                "encoder",
+                lambda: encoder.train_encoder(self.callers(), self._run("encoder")).state_dict(),
+            )
+        )
+        return mimi
+
+    def material(self) -> lms.Material:
+        mimi, callers = self.mimi_encoder(), self.callers()
+        torch.manual_seed(self.seed)
+        codes = self._kept("codes", lambda: encoder.corpus_codes(mimi, callers, versions=6))
+        layers = [*mimi.quantizer.rvq_first.vq.layers, *mimi.quantizer.rvq_rest.vq.layers]
+        return lms.Material(callers, codes, torch.stack([layer.embedding for layer in layers]))
+
+    def mimi(self) -> Any:
+        mimi = self.mimi_encoder()
+        voice = decoder.OwnVoice.encode(mimi, self.own_voice())
+        decoder.train_decoder(mimi, voice, self._run("decoder"))
+        return mimi
+
+    def stt(self) -> tuple[Any, Any]:
+        return lms.train_stt(self.material(), self._run("stt"))
+
+    def dialogue(self) -> tuple[Any, Any]:
+        voice = decoder.OwnVoice.encode(self.mimi_encoder(), self.own_voice())
+        return lms.train_dialogue(self.material(), voice, self._run("dialogue"))
+
+    def _run(self, name: str) -> Run:
+        return Run(self.work / f"{name}.pt", STEPS[name], self.seed)
+
+    def _kept(self, name: str, make: Callable[[], Result]) -> Result:
+        path = self.work / f"{name}.pickle"
+        if not path.exists():
+            draft = path.with_suffix(".part")
+            draft.write_bytes(pickle.dumps(make()))
+            draft.replace(path)
+            print(f"made {name}", flush=True)
+        result: Result = pickle.loads(path.read_bytes())
+        return result
+
+
+def on_one_core(stage: Callable[[], object]) -> None:
+    torch.set_num_threads(1)
+    tune_allocator_for_steps()
+    stage()
+
+
+def main(recipe: Recipe, output: Path) -> None:
+    recipe.work.mkdir(parents=True, exist_ok=True)
+    tune_allocator_for_steps()
+    recipe.own_voice()
+    recipe.material()
+    # Models this small train faster side by side than one after another on both cores.
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(on_one_core, [recipe.dialogue, recipe.mimi, recipe.stt]))
+
+    mimi = recipe.mimi()
+    timing = {"audio_delay_seconds": episodes.TEXT_DELAY, "audio_silence_prefix_seconds": 0.0}
+    stt_config = lms.STT | {"model_type": "stt", "stt_config": timing}
+    export.write_checkpoint(output / "demo-stt", stt_config, *recipe.stt(), mimi)
+    export.write_checkpoint(output / "demo", lms.DIALOGUE, *recipe.dialogue(), mimi)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("recordings", type=Path, help="a tar of Free Spoken Digit Dataset files")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--work", type=Path, default=Path("build/demo-training"))
+    parser.add_argument("--output", type=Path, default=BUILT_IN_MODELS)
+    arguments = parser.parse_args()
+    os.environ["NO_TORCH_COMPILE"] = "1"
+    work = arguments.work / f"seed-{arguments.seed}"
+    main(Recipe(arguments.recordings, work, arguments.seed), arguments.output)
