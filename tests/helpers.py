@@ -26,6 +26,7 @@ ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
 MOSHI = CASES / "moshi-pytorch-bf16"
 STT_VAD, STT_PREFIX = CASES / "stt-vad", CASES / "stt-prefix"
+PERSONAPLEX, HIBIKI = CASES / "personaplex", CASES / "hibiki"
 SPEECH_FILE = CASES / "speech.wav"
 SPEECH = soundfile.read(SPEECH_FILE, dtype="float32")[0]
 FRAMES = np.pad(SPEECH, (0, -len(SPEECH) % 1920)).reshape(-1, 1920)
@@ -50,6 +51,12 @@ def frames_of(pcm, sample_rate=24_000, encoding="pcm16"):
 
 def tokens_of(chunks):
     return [(chunk.text_token, *chunk.codes.tolist()) for chunk in chunks]
+
+
+def expected_tokens(case, file="expected.safetensors"):
+    expected = load_file(case / file)
+    rows = np.column_stack([expected["text_tokens"], expected["output_codes"]])
+    return list(map(tuple, rows.tolist()))
 
 
 def assert_matches_case(chunks):

@@ -10,14 +10,18 @@ GATED = "owner/gated"
 
 @contextlib.contextmanager
 def mock_hub(repositories):
-    """Serves folders as repositories. Gives its URL, its downloads so far, and a gate for them."""
+    """Serves folders as `id` or `id@revision`. Gives its URL, its downloads, and their gate."""
     downloads, may_download = [], threading.Event()
     may_download.set()
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             repository, _, name = self.path.lstrip("/").partition("/resolve/")
-            name = name.partition("/")[2]
+            revision, _, name = name.partition("/")
+            if revision not in ("main", "a" * 40) and repository in repositories:
+                repository = f"{repository}@{revision}"
+                if repository not in repositories:
+                    return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
             if repository == GATED:
                 return self._answer(403, {"X-Error-Code": "GatedRepo"})
             if repository not in repositories:

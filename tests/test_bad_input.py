@@ -135,7 +135,7 @@ def test_wrong_codes_are_invalid_input(servers, wrong, phrase):
         ({"precision": "int8"}, "needs a model"),
         ({"model": MOSHI, "lm": "localhost:1"}, "not both"),
         ({"model": MOSHI, "precision": "int3"}, "unknown precision"),
-        ({"prompt": "Be kind."}, "prompt"),
+        ({"prompt": 7}, "prompt"),
     ],
 )
 def test_a_wrong_option_is_invalid_input(options, phrase):

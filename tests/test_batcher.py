@@ -217,3 +217,40 @@ def test_streams_that_join_stall_and_leave_each_get_their_own_sums(seed):
         assert pool.free == pool.total
 
     run(scenario, Sums(slots=5, bulk_frames=16))
+
+
+class Prepared(Sums):
+    """A stream's option is also how many pieces its preparation takes."""
+
+    def reset(self, slot, options):
+        super().reset(slot, options)
+        pieces = iter(range(options, 0, -1))
+
+        def piece(alone):
+            self.steps.append(f"piece of {slot}{' alone' * alone}")
+            return next(pieces) == 1
+
+        return piece if options else None
+
+
+def test_a_preparation_alternates_with_live_steps_and_its_frames_wait():
+    engine = Prepared()
+
+    async def scenario(pool):
+        live = pool.take(0)
+        await engine.hold(live)
+        joining, leaving = pool.take(2), pool.take(50)
+        await put(joining, [10])
+        await put(live, [1, 1, 1])
+        leaving.release()
+        engine.may_step.set()
+        assert await take(joining, 1) == [12]
+        assert await take(live, 4) == [0, 1, 2, 3]
+        for seat in (live, joining):
+            seat.release()
+        await put(alone := pool.take(1), [0])
+        await take(alone, 1)
+
+    run(scenario, engine)
+    live, both, piece = ([0], 1), ([0, 1], 1), "piece of 1"
+    assert engine.steps == [live, piece, live, piece, both, live, "piece of 0 alone", live]

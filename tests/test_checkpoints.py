@@ -79,7 +79,9 @@ def test_a_wrong_tensor(model, loader, name, damage, phrase):
         ({"delays": [0, 1]}, "delays must have"),
         ({"positional_embedding": "sin"}, "positional_embedding is 'sin'"),
         ({"model_type": "tts"}, "model_type is 'tts'"),
-        ({"quantize": True}, "quantize is set"),
+        ({"cross_attention": True}, "cross_attention is set"),
+        ({"lora": True}, "lora is set, but there is no LoRA file"),
+        ({"depformer_weights_per_step_schedule": [0, 2]}, "schedule must have dep_q"),
         ({"novelty": 1}, "novelty is not a setting"),
         ({"lm_gen_config": {"temp": -1}}, "lm_gen_config.temp must be"),
     ],
@@ -134,5 +136,3 @@ def test_settings_that_the_machine_cannot_meet(loader, settings, phrase):
 def test_a_model_that_is_neither_a_folder_nor_a_hub_id(tmp_path):
     with pytest.raises(StartupError, match="neither a folder nor a hub id"):
         load(load_lm, tmp_path / "absent")
-    with pytest.raises(StartupError, match="give the folder"):
-        load(load_lm, MOSHI / "model.safetensors")

@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from antiphon_codec.engines import Decoder, Encoder
 from antiphon_codec.loading import load_codec
-from antiphon_lm.engine import CallOptions, LmEngine
+from antiphon_lm.engine import CallOptions, Input, LmEngine
 from antiphon_lm.loading import load_lm
 from antiphon_lm.sampling import Sampling
 from antiphon_runtime.kernels import linear, native
@@ -71,8 +71,9 @@ def test_padded_generation_equals_plain(device):
     def options(slot):
         return CallOptions(Sampling(0.4 * (slot % 3), 0.7 * (slot % 2), 3 * slot, slot), seed=slot)
 
+    inputs = [Input(codes, n % 5 - 1) for n, codes in enumerate(EXPECTED["input_codes"])]
     plain, padded = plain_and_padded(
-        LmEngine, lambda s: load_lm(s).model, device, options, EXPECTED["input_codes"], 1
+        LmEngine, lambda s: load_lm(s).model, device, options, inputs, 1
     )
     assert padded == plain
 

@@ -9,6 +9,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from antiphon import Codec, Session, Unavailable
 from helpers import (
     ANTIPHON,
+    CASES,
     GREEDY,
     MOSHI,
     SPEECH,
@@ -16,8 +17,10 @@ from helpers import (
     assert_fails,
     assert_matches_case,
     copy_model,
+    expected_tokens,
     free_port,
     serve,
+    tokens_of,
     wait_until,
 )
 from mock_hub import GATED, mock_hub
@@ -30,7 +33,9 @@ def hub(tmp_path, monkeypatch):
     (bare / "tokenizer-e351c8d8-checkpoint125.safetensors").symlink_to(MOSHI / "mimi.safetensors")
     split = copy_model(MOSHI, tmp_path / "split", mimi_name="hf://owner/moshi/mimi.safetensors")
     (split / "mimi.safetensors").unlink()
-    with mock_hub({"owner/moshi": MOSHI, "owner/bare": bare, "owner/split": split}) as server:
+    unnamed = copy_model(CASES / "moshi-mlx-q4", tmp_path / "unnamed", moshi_name=None)
+    folders = {"moshi": MOSHI, "bare": bare, "split": split, "moshi@q4": unnamed}
+    with mock_hub({f"owner/{name}": folder for name, folder in folders.items()}) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
@@ -56,6 +61,20 @@ def test_each_service_downloads_only_its_own_half_and_then_starts_offline(hub, m
 def test_a_file_may_live_in_another_repository(hub):
     with Session(model="owner/split", **GREEDY) as session:
         assert_matches_case(session.stream(SPEECH))
+
+
+def test_a_revision_and_its_unnamed_file_are_found_online_and_offline(hub, monkeypatch):
+    for offline in "01":
+        monkeypatch.setenv("HF_HUB_OFFLINE", offline)
+        with serve("owner/moshi", revision="q4") as servers:
+            tokens = tokens_of(servers.session(**GREEDY).stream(SPEECH))
+        assert tokens == expected_tokens(CASES / "moshi-mlx-q4")
+
+
+def test_info_downloads_no_weights(hub):
+    assert "model.safetensors (not downloaded" in antiphon("info", "--model", "owner/moshi").stdout
+    assert sorted(hub.downloads) == ["config.json", "mimi_config.json"]
+    assert_fails(antiphon("info", "--model", "owner/moshi", "--revision", "v9"), "no revision v9")
 
 
 def test_without_a_config_the_published_names_and_shapes_are_assumed(hub, monkeypatch):

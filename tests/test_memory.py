@@ -7,16 +7,14 @@ from antiphon_lm.config import LmConfig
 from antiphon_lm.layout import weight_bytes
 from antiphon_lm.temporal import attention_shape
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B
-from antiphon_runtime.memory import MOST_DEFAULT_SLOTS, container_headroom, count_slots, lazy_zeros
+from antiphon_runtime.memory import MOST_DEFAULT_SLOTS, Needs, container_headroom, lazy_zeros
 from antiphon_runtime.placement import Placement
 
 GB = 10**9
 
 
 def slots(requested, available):
-    return count_slots(
-        requested, weight_bytes=8 * GB, slot_bytes=2 * GB, available=available * GB, share=0.75
-    )
+    return Needs(8 * GB, 2 * GB).count_slots(requested, available * GB, share=0.75)
 
 
 def test_the_default_slot_count_follows_memory():

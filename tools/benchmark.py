@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import random_model
-from peers import ours, references
+from peers import ours, personas, references
 from peers.timing import Job, Result, run_alone
 
 EAGER = {"NO_TORCH_COMPILE": "1"}
@@ -74,13 +74,20 @@ CONTESTS = {
 }
 
 
-def run_contest(name: str, audio: Path, folder: Path, *, peers: bool) -> None:
-    contest = CONTESTS[name]
-    model = folder / (contest.preset + ("-codec" if contest.codec_only else ""))
+def kept_model(folder: Path, preset: str, codec_only: bool = False) -> Path:
+    model = folder / (preset + ("-codec" if codec_only else ""))
     if not (model / "complete").exists():
-        configs = random_model.PRESETS[contest.preset]
-        random_model.write_checkpoint(model, *configs, codec_only=contest.codec_only)
+        random_model.write_checkpoint(model, *random_model.PRESETS[preset], codec_only=codec_only)
         (model / "complete").touch()
+    return model
+
+
+def run_contest(name: str, audio: Path, folder: Path, *, peers: bool) -> None:
+    if name == "persona":
+        personas.report(kept_model(folder, "personaplex-7b"))
+        return
+    contest = CONTESTS[name]
+    model = kept_model(folder, contest.preset, contest.codec_only)
 
     def measure(contender: Contender, streams: int, frames: int) -> float:
         result = run_alone(contender.run, Job(model, audio, streams, frames), contender.environment)
@@ -97,7 +104,7 @@ def run_contest(name: str, audio: Path, folder: Path, *, peers: bool) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("contests", nargs="+", choices=CONTESTS)
+    parser.add_argument("contests", nargs="+", choices=[*CONTESTS, "persona"])
     parser.add_argument("--audio", type=Path, required=True, help="a recording of speech")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="kept for reuse")
     parser.add_argument("--no-peers", action="store_true", help="time only Antiphon")

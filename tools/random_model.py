@@ -18,8 +18,8 @@ from antiphon_codec import layout as codec_layout
 from antiphon_codec.config import MimiConfig
 from antiphon_lm import layout as lm_layout
 from antiphon_lm.config import LmConfig
-from antiphon_runtime.checkpoint.manifest import MOSHI_7B, Manifest
-from antiphon_runtime.checkpoint.tensors import Shapes
+from antiphon_runtime.checkpoint.layouts import Shapes
+from antiphon_runtime.checkpoint.manifest import ARCHITECTURE, MOSHI_7B, Manifest
 
 SMALL_MIMI: dict[str, Any] = {
     "sample_rate": 24_000,
@@ -57,15 +57,6 @@ SMALL_MIMI: dict[str, Any] = {
         "output_dimensions": [32],
     },
 }
-# What a published config.json spells out, and the reference does not assume.
-ARCHITECTURE: dict[str, Any] = {
-    "gating": "silu",
-    "norm": "rms_norm_f32",
-    "positional_embedding": "rope",
-    "depformer_pos_emb": "none",
-    "depformer_multi_linear": True,
-    "depformer_weights_per_step": True,
-}
 SMALL_MOSHI: dict[str, Any] = {
     **MOSHI_7B,
     **ARCHITECTURE,
@@ -101,6 +92,7 @@ STT_1B: dict[str, Any] = {
 PRESETS: dict[str, tuple[dict[str, Any] | None, dict[str, Any] | None]] = {
     "small": (SMALL_MOSHI, SMALL_MIMI),
     "moshi-7b": (None, None),
+    "personaplex-7b": ({"model_type": "personaplex"}, None),
     "stt-1b": (STT_1B, None),
 }
 _NOISE_POOL = 1 << 24  # larger tensors repeat their values: drawing billions would take minutes
@@ -127,12 +119,12 @@ def write_checkpoint(
         (folder / "config.json").write_text(json.dumps(lm, indent=2))
     manifest = Manifest.open(str(folder))
     mimi_shapes = codec_layout.tensor_shapes(MimiConfig.of(manifest))
-    save_file(random_tensors(mimi_shapes, torch.float32, seed), folder / manifest.mimi_file)
+    save_file(random_tensors(mimi_shapes, torch.float32, seed), folder / manifest.mimi_file.name)
     if not codec_only:
         config = LmConfig.parse(manifest.config, manifest.config_source)
-        (folder / manifest.tokenizer_file).write_bytes(train_tokenizer(config.text_vocabulary))
+        (folder / manifest.tokenizer_file.name).write_bytes(train_tokenizer(config.text_vocabulary))
         tensors = random_tensors(lm_layout.tensor_shapes(config), torch.bfloat16, seed)
-        save_file(tensors, folder / manifest.lm_file)
+        save_file(tensors, folder / manifest.lm_file.name)
     return folder
 
 

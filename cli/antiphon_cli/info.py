@@ -1,50 +1,91 @@
-"""`antiphon info`: what the services are serving."""
+"""`antiphon info`: what the services are serving, or what a checkpoint is."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from google.protobuf.json_format import MessageToDict
 
-from antiphon import FRAME_RATE, Error, Session
+from antiphon import FRAME_RATE, Error, InvalidInput
 from antiphon.identity import check_codec
 from antiphon.rpc import CODEC, LM, get_info
 from antiphon.threads import run_blocking
 from antiphon.v1 import codec_pb2, lm_pb2
 from antiphon.v1.common_pb2 import CodecIdentity, Slots
-from antiphon_cli import options
+from antiphon_cli import options, server_options
 from antiphon_cli.terminal import printable, report_error
+from antiphon_runtime.settings import Settings
 
 
 def info(
+    context: typer.Context,
     as_json: options.AsJson = False,
     codec: options.CodecAddress = None,
     lm: options.LmAddress = None,
-    model: options.OwnModel = None,
+    model: Annotated[
+        str | None, typer.Option(help="Describe this checkpoint instead, without loading it.")
+    ] = None,
+    slots: Annotated[
+        int, typer.Option("--slots", "--callers", help="Size the checkpoint for this many callers.")
+    ] = 1,
     precision: options.OwnPrecision = None,
+    device: server_options.Device = Settings.device,
+    prompt_cache: server_options.PromptCache = Settings.prompt_cache,
+    revision: server_options.Revision = None,
+    config_file: server_options.ConfigFile = None,
+    lm_file: server_options.LmFile = None,
+    mimi_file: server_options.MimiFile = None,
+    mimi_config_file: server_options.MimiConfigFile = None,
+    tokenizer_file: server_options.TokenizerFile = None,
+    lora_file: server_options.LoraFile = None,
 ) -> None:
-    """Describe the services and their free slots. Given one address, ask only that service."""
-    session = Session(codec, lm, model=model, precision=precision)
+    """Describe the running services and their free slots, or a checkpoint and its memory."""
+    if model is None:
+        _describe_services(codec, lm, as_json)
+        return
+    if codec or lm:
+        raise InvalidInput("give either a model to describe or the addresses of services, not both")
+    from antiphon_cli.checkpoint_report import describe_checkpoint, report_rows
+
+    settings = Settings(
+        model,
+        slots=slots,
+        precision=precision or "auto",
+        device=device,
+        prompt_cache=prompt_cache,
+        overrides=server_options.overrides_in(context.params),
+    )
+    report = describe_checkpoint(settings)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        for title, rows in report_rows(report).items():
+            _print_rows(title, rows)
+
+
+def _print_rows(title: str, rows: dict[str, str]) -> None:
+    print(
+        printable("\n".join([title, *(f"  {label:<11}{value}" for label, value in rows.items())]))
+    )
+
+
+def _describe_services(codec: str | None, lm: str | None, as_json: bool) -> None:
+    """Given one address, asks only that service."""
     answers: dict[str, Any] = {}
     failures: list[Error] = []
-    if model is not None:
-        with session:
-            answers = session.info()._asdict()
-    else:
-        for kind, address in ((CODEC, codec), (LM, lm)):
-            if address or not (codec or lm):
-                try:
-                    answers[kind.name] = run_blocking(get_info(kind, kind.addresses(address)))
-                except Error as failure:
-                    failures.append(failure)
+    for kind, address in ((CODEC, codec), (LM, lm)):
+        if address or not (codec or lm):
+            try:
+                answers[kind.name] = run_blocking(get_info(kind, kind.addresses(address)))
+            except Error as failure:
+                failures.append(failure)
 
     if as_json:
         print(json.dumps({name: _as_dict(answer) for name, answer in answers.items()}, indent=2))
     else:
         for name, answer in answers.items():
             title, rows = ("Codec", _codec_rows) if name == CODEC.name else ("LM", _lm_rows)
-            lines = (f"  {label:<11}{value}" for label, value in rows(answer).items())
-            print(printable("\n".join([title, *lines])))
+            _print_rows(title, rows(answer))
     for error in failures:
         report_error(error)
     if failures:
@@ -84,6 +125,8 @@ def _lm_rows(lm: lm_pb2.LmServiceGetInfoResponse) -> dict[str, str]:
     }
     if lm.HasField("transcription"):
         rows["text"] = f"{lm.transcription.delay_seconds:g} s behind, {lm.pause_heads} pause heads"
+    if lm.personas.voices:
+        rows["voices"] = ", ".join(lm.personas.voices)
     return rows
 
 

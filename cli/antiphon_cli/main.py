@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from antiphon.errors import Error
-from antiphon_cli import codes, info, serve, talk, transcribe
+from antiphon_cli import codes, convert, info, serve, talk, transcribe
 from antiphon_cli.terminal import report_error
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for command in (
     codes.encode,
     codes.decode,
     info.info,
+    convert.convert,
 ):
     app.command()(command)
 

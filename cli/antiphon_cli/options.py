@@ -31,7 +31,7 @@ OwnModel: TypeAlias = Annotated[
     str | None,
     Option(
         "--model",
-        help="Run this folder or hub id for the length of the command, in place of the addresses.",
+        help="Run this folder, hub id, `demo` or `demo-stt` for the length of the command.",
         rich_help_panel=_SERVICES,
     ),
 ]

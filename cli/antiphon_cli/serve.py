@@ -3,68 +3,75 @@
 import signal
 import sys
 import threading
+from dataclasses import fields, replace
 from queue import SimpleQueue
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from antiphon.errors import Error, StartupError
 from antiphon.local import LocalServices, describe_exit
 from antiphon.options import Precision
+from antiphon_cli import server_options
+from antiphon_cli.server_options import flag
 from antiphon_cli.service_process import run_service
 from antiphon_cli.terminal import note
 from antiphon_runtime.settings import DEFAULT_MODEL, Settings
 
 
-def _flag(name: str, help: str) -> object:
-    return Option(f"--{name}", envvar=f"ANTIPHON_{name.upper().replace('-', '_')}", help=help)
-
-
 def serve(
+    context: Context,
     service: Annotated[
         Literal["codec", "lm"] | None, Argument(help="Run only this service. Default: both.")
     ] = None,
-    model: Annotated[str, _flag("model", "A checkpoint's folder or hub id.")] = DEFAULT_MODEL,
+    model: server_options.Model = DEFAULT_MODEL,
     host: Annotated[
-        str, _flag("host", "Listen here; 0.0.0.0 opens to the network.")
+        str, flag("host", "Listen here; 0.0.0.0 opens to the network.")
     ] = Settings.host,
-    codec_port: Annotated[int, _flag("codec-port", "0 takes any free port.")] = 50051,
-    lm_port: Annotated[int, _flag("lm-port", "0 takes any free port.")] = 50052,
+    codec_port: Annotated[int, flag("codec-port", "0 takes any free port.")] = 50051,
+    lm_port: Annotated[int, flag("lm-port", "0 takes any free port.")] = 50052,
     slots: Annotated[
-        int | None, _flag("slots", "Callers at once. Default: what memory allows.")
+        int | None, flag("slots", "Callers at once. Default: what memory allows.")
     ] = None,
-    precision: Annotated[Precision, _flag("precision", "Of the LM; float32 is exact.")] = "auto",
-    codec_precision: Annotated[
-        Literal["float32", "bfloat16"], _flag("codec-precision", "Rounding changes some codes.")
-    ] = "float32",
-    device: Annotated[str, _flag("device", "auto, cpu, cuda or cuda:N.")] = Settings.device,
+    precision: Annotated[Precision, flag("precision", "Of the LM; float32 is exact.")] = "auto",
+    codec_precision: server_options.CodecPrecision = "float32",
+    device: server_options.Device = Settings.device,
+    cpu_offload: Annotated[
+        bool, flag("cpu-offload", "Run the LM's layers that do not fit the GPU on the CPU.")
+    ] = False,
+    device_memory: Annotated[
+        float | None, flag("device-memory", "GB of the device for the LM. Default: what is free.")
+    ] = None,
+    prompt_cache: server_options.PromptCache = Settings.prompt_cache,
     idle_timeout: Annotated[
-        float, _flag("idle-timeout", "Seconds until a silent caller loses its slot.")
+        float, flag("idle-timeout", "Seconds until a silent caller loses its slot.")
     ] = Settings.idle_timeout,
+    revision: server_options.Revision = None,
+    config_file: server_options.ConfigFile = None,
+    lm_file: server_options.LmFile = None,
+    mimi_file: server_options.MimiFile = None,
+    mimi_config_file: server_options.MimiConfigFile = None,
+    tokenizer_file: server_options.TokenizerFile = None,
+    lora_file: server_options.LoraFile = None,
     child: Annotated[bool, Option("--child", hidden=True)] = False,
 ) -> None:
     """Serve a model: the codec service and the LM service, each in a process of its own."""
-    settings = {
-        "codec": Settings(model, host, codec_port, slots, codec_precision, device, idle_timeout),
-        "lm": Settings(model, host, lm_port, slots, precision, device, idle_timeout),
-    }
+    arguments = context.params
+    lm = Settings(
+        **{
+            field.name: arguments[field.name]
+            for field in fields(Settings)
+            if field.name in arguments
+        },
+        port=lm_port,
+        overrides=server_options.overrides_in(arguments),
+    )
+    settings = {"lm": lm, "codec": replace(lm, port=codec_port, precision=codec_precision)}
     if service is not None:
         run_service(service, settings[service], child)
     if codec_port == lm_port != 0:
         raise StartupError(f"the services cannot share port {lm_port}; give each its own")
-    _supervise(
-        {
-            "model": model,
-            "host": host,
-            "codec-port": codec_port,
-            "lm-port": lm_port,
-            "slots": slots,
-            "precision": precision,
-            "codec-precision": codec_precision,
-            "device": device,
-            "idle-timeout": idle_timeout,
-        }
-    )
+    _supervise({name.replace("_", "-"): value for name, value in arguments.items()})
 
 
 def _supervise(flags: dict[str, object]) -> None:

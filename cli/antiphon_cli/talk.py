@@ -36,6 +36,14 @@ def talk(
     lm: options.LmAddress = None,
     model: options.OwnModel = None,
     precision: options.OwnPrecision = None,
+    voice: Annotated[
+        str | None, Option(help="For PersonaPlex: a stored voice's name, or a recording.")
+    ] = None,
+    prompt: Annotated[str | None, Option(help="For PersonaPlex: the role to play.")] = None,
+    one_way: Annotated[
+        bool,
+        Option("--one-way", help="Give no audio: the model talks until --max-frames or Ctrl-C."),
+    ] = False,
     temperature: Annotated[float | None, _sampling("Of audio codes; 0 is greedy.")] = None,
     text_temperature: Annotated[float | None, _sampling("Of text; 0 is greedy.")] = None,
     top_k: Annotated[int | None, _sampling("Of audio codes; 0 admits all.")] = None,
@@ -45,8 +53,10 @@ def talk(
     raw: options.RawEncoding = None,
     sample_rate: options.RawSampleRate = None,
 ) -> None:
-    """Talk to a dialogue model. Its text is printed as it comes."""
-    audio = audio or default_input()
+    """Talk to a dialogue or translation model. Its text is printed as it comes."""
+    if one_way and audio:
+        raise InvalidInput("--one-way takes no audio")
+    audio = None if one_way else audio or default_input()
     play = audio == MICROPHONE if play is None else play
     text_stream = sys.stderr if output == STANDARD_STREAM else sys.stdout
     if output == STANDARD_STREAM and sys.stdout.isatty():
@@ -62,16 +72,21 @@ def talk(
         text_top_k=text_top_k,
         seed=seed,
         max_frames=max_frames,
+        voice=voice,
+        prompt=prompt,
     )
     with contextlib.ExitStack() as stack:
         stack.callback(session.close)
-        source = stack.enter_context(open_input(audio, raw, sample_rate))
+        if audio is None:
+            chunks = session.stream(None)
+        else:
+            source = stack.enter_context(open_input(audio, raw, sample_rate))
+            chunks = session.stream(source.pcm, source.sample_rate, encoding=source.encoding)
         sinks: list[AudioSink] = []
         if output:
             sinks.append(stack.enter_context(open_writer(output)))
         if play:
             sinks.append(stack.enter_context(Speaker()))
-        chunks = session.stream(source.pcm, source.sample_rate, encoding=source.encoding)
         for chunk in stack.enter_context(contextlib.closing(chunks)):
             if not len(chunk.audio):
                 raise InvalidInput("this model does not speak; use `antiphon transcribe`")

@@ -12,6 +12,7 @@ from antiphon.errors import Busy, Error, Idle, InvalidInput, Mismatch, StartupEr
 from antiphon.frames import FRAME_RATE, FRAME_SAMPLES, SAMPLE_RATE
 from antiphon.results import Chunk, Marker, TurnEnd, Word
 from antiphon.session import AsyncSession
+from antiphon.steering import Injection
 from antiphon.transcription.turns import TurnRule
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Codec",
     "Error",
     "Idle",
+    "Injection",
     "InvalidInput",
     "Marker",
     "Mismatch",

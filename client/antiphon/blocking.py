@@ -13,6 +13,7 @@ from antiphon.codec import AsyncCodec
 from antiphon.frames import SAMPLE_RATE, Codes, Samples
 from antiphon.results import Chunk, Event
 from antiphon.session import AsyncSession, Info
+from antiphon.steering import Injection
 from antiphon.threads import iterate_blocking, run_blocking
 from antiphon.transcription.turns import TurnRule
 from antiphon.v1.codec_pb2 import CodecServiceGetInfoResponse
@@ -78,10 +79,18 @@ class Session(_Client[AsyncSession]):
         return run_blocking(self._twin.info())
 
     def stream(
-        self, pcm: Pcm, sample_rate: float = SAMPLE_RATE, *, encoding: Encoding = "pcm16"
+        self, pcm: Pcm | None, sample_rate: float = SAMPLE_RATE, *, encoding: Encoding = "pcm16"
     ) -> Generator[Chunk, None, None]:
         """Yields one chunk for each 80 ms frame of the audio, as soon as that frame is in."""
         return iterate_blocking(self._twin.stream(pcm, sample_rate, encoding=encoding))
+
+    def inject(self, text: str) -> Injection:
+        """Has the model say a text at a speaking pace. The result can be cancelled."""
+        return self._twin.inject(text)
+
+    def mute(self, on: bool = True) -> None:
+        """Keeps the model silent, though listening, until released."""
+        self._twin.mute(on)
 
     def transcribe(
         self,

@@ -1,47 +1,73 @@
 """One call: its streams on both services, joined end to end."""
 
 import contextlib
+import math
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
+from dataclasses import dataclass
 from typing import Self
 
+import grpc
 import numpy as np
 
 from antiphon.codec import audio_messages, open_decoder, open_encoder, samples_of
 from antiphon.errors import Mismatch
 from antiphon.frames import Samples, silence
 from antiphon.identity import check_codec
-from antiphon.pipeline import Pipeline
+from antiphon.persona import Persona
+from antiphon.pipeline import Item, Pipeline
 from antiphon.results import Chunk
-from antiphon.rpc import CODEC, LM, Connection, FrameStream, connect
+from antiphon.rpc import ANSWER_TIMEOUT, CODEC, LM, Connection, FrameStream, connect
+from antiphon.steering import Helm
 from antiphon.v1 import lm_pb2
 from antiphon.v1.common_pb2 import CodeFrame
+
+
+@dataclass(frozen=True)
+class CallOptions:
+    config: lm_pb2.GenerateConfig
+    persona: Persona
+    max_frames: int | None
 
 
 class Call:
     """microphone -> Encode -> Generate -> Decode -> speaker"""
 
     info: lm_pb2.LmServiceGetInfoResponse
-    _encoder: FrameStream
+    _lm: Connection
+    _encoder: FrameStream | None  # None if one-way
     _generator: FrameStream
     _decoder: FrameStream | None  # None if the model does not speak
 
     def __init__(
-        self, pipeline: Pipeline, config: lm_pb2.GenerateConfig, max_frames: int | None
+        self, pipeline: Pipeline, options: CallOptions, helm: Helm | None, one_way: bool
     ) -> None:
         self._pipeline = pipeline
-        self._config = config
-        self._max_frames = max_frames
+        self._options = options
+        self._helm = helm
+        self._one_way = one_way
+        self._muted_chunks: set[int] = set()
+        self._steered = 0  # text tokens, which is the index of the chunk that the next is for
+        self._end_of_input = math.inf  # the index of a translation's frame that says so
 
     async def open(self, codec_addresses: list[str], lm_addresses: list[str]) -> Self:
         """Takes a slot for each stream, the LM's first as it is the scarcest."""
-        await connect(self._pipeline.resources, LM, lm_addresses, self._open_lm)
-        await connect(self._pipeline.resources, CODEC, codec_addresses, self._open_codec)
+        resources = self._pipeline.resources
+        await connect(resources, LM, lm_addresses, lambda lm: self._open_lm(lm, codec_addresses))
+        await connect(resources, CODEC, codec_addresses, self._open_codec)
         return self
 
-    async def _open_lm(self, lm: Connection) -> None:
-        self.info = lm.info
-        request = lm_pb2.GenerateRequest(config=self._config)
+    async def _open_lm(self, lm: Connection, codec_addresses: list[str]) -> None:
+        self._lm, self.info = lm, lm.info
+        request = lm_pb2.GenerateRequest(config=self._options.config)
+        request.config.one_way = self._one_way
+        request.config.persona.CopyFrom(
+            await self._options.persona.message(lm.info, codec_addresses)
+        )
+        if not self._steered:
+            self._first_token = await self._steer()
+        if self._first_token is not None:
+            request.config.first_text_token = self._first_token
         self._generator = await FrameStream.open(lm, lm.stub.Generate(), request)
 
     async def _open_codec(self, codec: Connection) -> None:
@@ -52,14 +78,15 @@ class Call:
                 f"the codec does not match: {codec} has {codec.info.max_codebooks} codebooks, but "
                 f"the LM {self.info.model} needs {max(heard, spoken)}"
             )
-        self._encoder = await open_encoder(codec, heard)
+        self._encoder = None if self._one_way else await open_encoder(codec, heard)
         self._decoder = await open_decoder(codec, spoken) if spoken else None
 
-    async def chunks(self, frames: AsyncGenerator[Samples, None]) -> AsyncGenerator[Chunk, None]:
-        """Answers the frames, after any silence that the model needs before them."""
+    async def chunks(
+        self, frames: AsyncGenerator[Samples, None] | None
+    ) -> AsyncGenerator[Chunk, None]:
+        """Answers the frames, with any silence that the model needs around them."""
         pipeline, prefix = self._pipeline, self.info.transcription.prefix_frames
-        audio = audio_messages(pipeline.admit(self._after_prefix(frames)))
-        answers = pipeline.through(self._generator, pipeline.through(self._encoder, audio))
+        answers = pipeline.through(self._generator, self._with_steering(self._inputs(frames)))
 
         async def for_the_caller() -> AsyncIterator[lm_pb2.GeneratedFrame]:
             async for answer in answers:
@@ -70,17 +97,42 @@ class Call:
 
         index = 0
         async for answer, samples in pipeline.results(self._with_audio(for_the_caller())):
-            yield Chunk(
-                index=index,
-                audio=samples,
-                text=answer.text,
-                text_token=answer.text_token,
-                codes=np.array(answer.codes, dtype=np.int64),
-                pause=np.array(answer.pause, dtype=np.float32),
-            )
+            yield self._chunk(index, answer, samples)
             index += 1
+            is_last = answer.text_token == self.info.translation.end_token
+            if index == self._options.max_frames or (
+                is_last and answer.index >= self._end_of_input
+            ):
+                return
 
-    async def _after_prefix(
+    def _chunk(self, index: int, answer: lm_pb2.GeneratedFrame, samples: Samples) -> Chunk:
+        # Padding stops the speech only at the end of a word, and after the frames in flight.
+        muted = index in self._muted_chunks or self._is_muted
+        self._muted_chunks.discard(index)
+        return Chunk(
+            index=index,
+            audio=np.zeros_like(samples) if muted else samples,
+            text="" if muted else answer.text,
+            text_token=answer.text_token,
+            codes=np.array(answer.codes, dtype=np.int64),
+            pause=np.array(answer.pause, dtype=np.float32),
+        )
+
+    async def _inputs(
+        self, frames: AsyncGenerator[Samples, None] | None
+    ) -> AsyncIterator[lm_pb2.InputFrame]:
+        pipeline = self._pipeline
+        if frames is None or self._encoder is None:
+            async for _ in pipeline.admit(self._limited(_endless())):
+                yield lm_pb2.InputFrame()
+            return
+        audio = audio_messages(pipeline.admit(self._limited(self._with_silence(frames))))
+        async for encoded in pipeline.through(self._encoder, audio):
+            if encoded.index == self._end_of_input:
+                yield lm_pb2.InputFrame(end_of_input=True)
+            yield lm_pb2.InputFrame(codes=encoded.codes)
+
+    async def _with_silence(
         self, frames: AsyncGenerator[Samples, None]
     ) -> AsyncGenerator[Samples, None]:
         for frame in silence(self.info.transcription.prefix_frames):
@@ -89,9 +141,50 @@ class Call:
         async with contextlib.aclosing(frames):
             async for frame in frames:
                 yield frame
-                # Stops without waiting for a further frame, which a live source may never give.
-                if (sent := sent + 1) == self._max_frames:
+                sent += 1
+        if self.info.HasField("translation"):
+            self._end_of_input = sent
+            for frame in silence(self.info.translation.max_tail_frames):
+                yield frame
+
+    async def _limited(self, frames: AsyncGenerator[Item, None]) -> AsyncGenerator[Item, None]:
+        """Stops without waiting for a further frame, which a live source may never give."""
+        unanswered = self.info.transcription.prefix_frames + max(0, self.info.output_delay - 1)
+        left = (self._options.max_frames or math.inf) + unanswered
+        async with contextlib.aclosing(frames):
+            async for frame in frames:
+                yield frame
+                if not (left := left - 1):
                     return
+
+    async def _with_steering(
+        self, inputs: AsyncIterable[lm_pb2.InputFrame]
+    ) -> AsyncIterator[lm_pb2.InputFrame]:
+        async for frame in inputs:
+            if (token := await self._steer()) is not None:
+                frame.text_token = token
+            yield frame
+
+    async def _steer(self) -> int | None:
+        """The next text token to force, if any. Injected text waits while the model is muted."""
+        self._steered += 1
+        if self._helm is None:
+            return None
+        if self._is_muted:
+            self._muted_chunks.add(self._steered - 1)
+            return self.info.padding_token
+        return await self._helm.next_token(self._pace)
+
+    @property
+    def _is_muted(self) -> bool:
+        return bool(self._helm and self._helm.steering.muted and self.info.output_codebooks)
+
+    async def _pace(self, text: str) -> Sequence[int]:
+        try:
+            request = lm_pb2.PaceTextRequest(text=text)
+            return list((await self._lm.stub.PaceText(request, timeout=ANSWER_TIMEOUT)).tokens)
+        except grpc.aio.AioRpcError as error:
+            raise self._lm.explain(error) from None
 
     async def _with_audio(
         self, answers: AsyncIterable[lm_pb2.GeneratedFrame]
@@ -109,3 +202,8 @@ class Call:
 
         async for audio in self._pipeline.through(self._decoder, codes()):
             yield undecoded.popleft(), samples_of(audio)
+
+
+async def _endless() -> AsyncGenerator[None, None]:
+    while True:
+        yield

@@ -1,6 +1,9 @@
-"""Files that replace their target only once they are whole."""
+"""Files and folders that replace their target only once they are whole."""
 
+import contextlib
 import os
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -35,3 +38,21 @@ class Draft:
         finally:
             if not self._in_place:
                 self._path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def draft_folder(target: Path) -> Iterator[Path]:
+    """A folder that becomes the target, which must be new or empty, if the block succeeds."""
+    target = target.resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InvalidInput(f"{target} exists already; name a new or empty folder")
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.part")
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        for path in filter(Path.is_file, draft.rglob("*")):
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

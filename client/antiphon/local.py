@@ -24,7 +24,11 @@ class LocalServices:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._reports: dict[str, Future[str]] = {}
         self.stop = weakref.finalize(self, _stop, self.processes)
-        options = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
+        options = [
+            f"--{flag}" if value is True else f"--{flag}={value}"
+            for flag, value in flags.items()
+            if value is not None and value is not False
+        ]
         for name in names:
             self.processes[name] = process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "antiphon_cli", "serve", name, "--child", *options],

@@ -10,6 +10,7 @@ from antiphon.errors import InvalidInput
 Precision: TypeAlias = Literal["auto", "float32", "bfloat16", "int8"]
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_LONGEST_INJECTION = 4000  # characters
 
 
 def check_choice(name: str, value: str, literal: Any) -> None:
@@ -23,6 +24,22 @@ def checked_integer(name: str, value: int | None, least: int = 0, bits: int = 32
     if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**bits:
         raise InvalidInput(f"{name} must be an integer from {least} to 2^{bits} - 1, not {value!r}")
     return int(value)
+
+
+def checked_text(name: str, text: str) -> str:
+    if not isinstance(text, str):
+        raise InvalidInput(f"{name} must be a string, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{name} is not valid Unicode; check how it was decoded") from None
+    return text
+
+
+def checked_injection(text: str) -> str:
+    if not checked_text("the text to inject", text).strip() or len(text) > _LONGEST_INJECTION:
+        raise InvalidInput(f"the text to inject must have 1 to {_LONGEST_INJECTION:,} characters")
+    return text
 
 
 def checked_temperature(name: str, value: float | None) -> float | None:

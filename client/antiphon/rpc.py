@@ -16,7 +16,7 @@ from antiphon.v1 import codec_pb2, codec_pb2_grpc, lm_pb2, lm_pb2_grpc
 
 Result = TypeVar("Result")
 
-_ANSWER_TIMEOUT = 10  # seconds, for what a server answers without running its model
+ANSWER_TIMEOUT = 10  # seconds, for what a server answers without running its model
 _ADDRESS = re.compile(r"(\[[^\]]+\]|[^\s:/\[\]]+):(\d{1,5})")
 _OPTIONS = (
     # A shared connection would keep refusing for a while after its server had come back.
@@ -75,7 +75,7 @@ class Connection:
 
     async def __aenter__(self) -> Self:
         try:
-            self.info = await self.stub.GetInfo(self.kind.info_request, timeout=_ANSWER_TIMEOUT)
+            self.info = await self.stub.GetInfo(self.kind.info_request, timeout=ANSWER_TIMEOUT)
         except BaseException as error:
             await self._channel.close()
             if isinstance(error, grpc.aio.AioRpcError):
@@ -173,11 +173,11 @@ class FrameStream:
     async def open(cls, connection: Connection, call: Any, configuration: Message) -> Self:
         stream = cls(connection, call, type(configuration))
         try:
-            async with asyncio.timeout(_ANSWER_TIMEOUT):
+            async with asyncio.timeout(ANSWER_TIMEOUT):
                 await stream._write(configuration)
                 response = await stream._read()
         except TimeoutError:
-            raise Unavailable(f"{connection} did not answer in {_ANSWER_TIMEOUT} s") from None
+            raise Unavailable(f"{connection} did not answer in {ANSWER_TIMEOUT} s") from None
         if response is None or not response.HasField("accepted"):
             raise Error(f"{connection} did not accept the stream, and gave no reason")
         return stream

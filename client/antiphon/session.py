@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
-from antiphon.call import Call
+from antiphon.call import Call, CallOptions
 from antiphon.client import AsyncClient
-from antiphon.errors import InvalidInput
 from antiphon.frames import SAMPLE_RATE
 from antiphon.options import checked_integer, checked_temperature
+from antiphon.persona import Persona
 from antiphon.results import Chunk, Event
 from antiphon.rpc import CODEC, LM, get_info
+from antiphon.steering import Helm, Injection, Steering
 from antiphon.transcription.feeder import Feeder, flushed
 from antiphon.transcription.transcriber import Transcriber
 from antiphon.transcription.turns import TurnRule
@@ -39,7 +40,8 @@ class AsyncSession(AsyncClient):
         top_k, text_top_k: 0 admits every token. Unset, these take the model's defaults.
         seed: Fixes the random draws of each call.
         max_frames: Ends each call after this many frames.
-        voice, prompt: For models that take them, which Moshi does not.
+        voice: The name of one of the model's voices, or a recording's file.
+        prompt: The role for PersonaPlex to play.
     """
 
     def __init__(
@@ -59,9 +61,7 @@ class AsyncSession(AsyncClient):
         prompt: str | None = None,
     ) -> None:
         super().__init__({CODEC: codec, LM: lm}, model, precision)
-        if voice is not None or prompt is not None:
-            raise InvalidInput("none of the supported models takes a voice or a prompt")
-        self._config = lm_pb2.GenerateConfig(
+        config = lm_pb2.GenerateConfig(
             sampling=lm_pb2.Sampling(
                 temperature=checked_temperature("temperature", temperature),
                 text_temperature=checked_temperature("text_temperature", text_temperature),
@@ -70,26 +70,45 @@ class AsyncSession(AsyncClient):
             ),
             seed=checked_integer("seed", seed, bits=64),
         )
-        self._max_frames = checked_integer("max_frames", max_frames, least=1)
+        max_frames = checked_integer("max_frames", max_frames, least=1)
+        self._options = CallOptions(config, Persona(voice, prompt), max_frames)
+        self._steering = Steering()
 
     async def info(self) -> Info:
         """What the two services say of their models and their free slots."""
         return Info(*[await get_info(kind, await self._addresses(kind)) for kind in (CODEC, LM)])
 
     async def stream(
-        self, pcm: Pcm, sample_rate: float = SAMPLE_RATE, *, encoding: Encoding = "pcm16"
+        self, pcm: Pcm | None, sample_rate: float = SAMPLE_RATE, *, encoding: Encoding = "pcm16"
     ) -> AsyncGenerator[Chunk, None]:
         """Yields one chunk for each 80 ms frame of the audio, as soon as that frame is in.
 
         `pcm` is a file, a float or int16 array, bytes in the given `encoding`, or an iterable of
         arrays or bytes, which may be live. A file's own sample rate overrides `sample_rate`.
-        A speech-to-text model gives a few more chunks, for the silence that flushes its text.
+        A speech-to-text model gives a few more chunks, for the silence that flushes its text, and
+        a translation goes on until the model is done. With None, the model talks by itself.
         """
-        source = AudioSource(pcm, sample_rate, encoding)
-        async with self._call() as call:
-            frames = flushed(source.frames(), call.info.transcription.flush_frames)
-            async for chunk in call.chunks(frames):
-                yield chunk
+        source = None if pcm is None else AudioSource(pcm, sample_rate, encoding)
+        helm = self._steering.attach()
+        try:
+            async with self._call(helm, one_way=source is None) as call:
+                flush = call.info.transcription.flush_frames
+                frames = None if source is None else flushed(source.frames(), flush)
+                async for chunk in call.chunks(frames):
+                    yield chunk
+        finally:
+            self._steering.detach(helm)
+
+    def inject(self, text: str) -> Injection:
+        """Has the model say a text at a speaking pace, after any that was injected before.
+
+        It goes to each of this session's running `stream` calls, or else to the next one.
+        """
+        return self._steering.inject(text)
+
+    def mute(self, on: bool = True) -> None:
+        """Keeps the model silent, though listening, in every `stream` call until released."""
+        self._steering.muted = bool(on)
 
     async def transcribe(
         self,
@@ -118,7 +137,9 @@ class AsyncSession(AsyncClient):
             yield event
 
     @contextlib.asynccontextmanager
-    async def _call(self) -> AsyncGenerator[Call, None]:
+    async def _call(
+        self, helm: Helm | None = None, one_way: bool = False
+    ) -> AsyncGenerator[Call, None]:
         codec, lm = await self._addresses(CODEC), await self._addresses(LM)
         async with self._new_pipeline() as pipeline:
-            yield await Call(pipeline, self._config, self._max_frames).open(codec, lm)
+            yield await Call(pipeline, self._options, helm, one_way).open(codec, lm)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from antiphon_codec.layout import ConvSpec
-from antiphon_runtime.checkpoint.tensors import Weights
+from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.kernels.linear import Linear
 from antiphon_runtime.kernels.windows import Window, take_windows
 from antiphon_runtime.memory import lazy_zeros

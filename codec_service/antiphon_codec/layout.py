@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from antiphon_codec.config import MimiConfig
-from antiphon_runtime.checkpoint.tensors import Shapes
+from antiphon_runtime.checkpoint.layouts import Shapes
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,12 @@ from antiphon.v1.common_pb2 import CodecIdentity
 from antiphon_codec.config import MimiConfig
 from antiphon_codec.layout import tensor_shapes
 from antiphon_codec.mimi import Mimi, attention_shape, weight_bytes
+from antiphon_codec.transformers_layout import transformers_layout
+from antiphon_runtime.checkpoint.containers import read_table
+from antiphon_runtime.checkpoint.layouts import Tensors, pytorch_layouts
 from antiphon_runtime.checkpoint.manifest import Manifest
-from antiphon_runtime.checkpoint.tensors import open_weights
-from antiphon_runtime.memory import available_bytes, count_slots
+from antiphon_runtime.checkpoint.weights import open_weights
+from antiphon_runtime.memory import Needs, available_bytes
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.settings import Settings
 
@@ -24,22 +27,25 @@ class LoadedCodec:
     slots: int  # for each direction
 
 
+def open_tensors(manifest: Manifest, config: MimiConfig) -> Tensors:
+    shapes, file = tensor_shapes(config), manifest.mimi_file
+    layouts = [*pytorch_layouts(shapes), transformers_layout(shapes, config.heads)]
+    return Tensors(str(file.fetch()), read_table(file), layouts, manifest.mimi_config[1])
+
+
+def memory_needs(config: MimiConfig, placement: Placement) -> Needs:
+    return Needs(weight_bytes(config, placement), 2 * attention_shape(config).slot_bytes(placement))
+
+
 def load_codec(settings: Settings) -> LoadedCodec:
-    manifest = Manifest.open(settings.model)
+    manifest = Manifest.open(settings.model, settings.overrides)
     config = MimiConfig.of(manifest)
     # Rounding changes codes, so anything but float32 has to be asked for.
     precision = "float32" if settings.precision == "auto" else settings.precision
     placement = Placement.choose(settings.device, precision)
-    slots = count_slots(
-        settings.slots,
-        weight_bytes=weight_bytes(config, placement),
-        slot_bytes=2 * attention_shape(config).slot_bytes(placement),
-        available=available_bytes(placement.device),
-        share=_MEMORY_SHARE,
-    )
-    path = manifest.repository.fetch(manifest.mimi_file)
-    source = manifest.mimi_config_file or "the published Mimi, as no mimi_config_name is given"
-    with open_weights(path, tensor_shapes(config), source, placement) as weights:
+    needs, available = memory_needs(config, placement), available_bytes(placement.device)
+    slots = needs.count_slots(settings.slots, available, _MEMORY_SHARE)
+    with open_weights(open_tensors(manifest, config), placement) as weights:
         mimi = Mimi(config, weights)
     return LoadedCodec(
         manifest.repository.name,

@@ -17,7 +17,7 @@ from antiphon_codec.convolution import (
 )
 from antiphon_codec.quantizer import Quantizer
 from antiphon_codec.seanet import Seanet
-from antiphon_runtime.checkpoint.tensors import Weights
+from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.kernels.attention import AttentionCache, AttentionShape
 from antiphon_runtime.kernels.linear import Linear
 from antiphon_runtime.kernels.windows import Window

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from antiphon_codec.config import MimiConfig
 from antiphon_codec.layout import codebook_names
-from antiphon_runtime.checkpoint.tensors import Weights
+from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.kernels.linear import pack_linear
 
 

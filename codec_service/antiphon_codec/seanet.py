@@ -4,7 +4,7 @@ from torch import Tensor
 
 from antiphon_codec.convolution import Convolution, Past
 from antiphon_codec.layout import ResidualSpec, StageSpec
-from antiphon_runtime.checkpoint.tensors import Weights
+from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.rows import Rows
 
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from antiphon.errors import StartupError
 from antiphon_lm.kinds import KINDS, Kind, SpecialTokens
 from antiphon_lm.sampling import Sampling
 from antiphon_runtime.checkpoint.fields import Fields
-from antiphon_runtime.checkpoint.manifest import FILE_KEYS
+from antiphon_runtime.checkpoint.manifest import FILE_KEYS, Manifest
 
 _NORM_EPS = {"rms_norm_f32": 1e-8, "rms_norm": 1e-5}
 
@@ -22,12 +23,24 @@ class StackConfig:
 
 
 @dataclass(frozen=True)
+class Conditioner:
+    """A table, of which one row is projected and added to every input."""
+
+    name: str
+    shape: tuple[int, int]
+    row: int
+
+
+@dataclass(frozen=True)
 class LmConfig:
     """The streams are text, then the codebooks that the model speaks, then those it hears."""
 
     kind: Kind
     temporal: StackConfig
     depth: StackConfig | None  # None if the model does not speak
+    depth_schedule: tuple[int, ...]  # the weight set of each stored depth step, used or not
+    depth_rank: int  # of the depth embeddings; 0 if they are not factored
+    conditioner: Conditioner | None
     context: int
     max_period: float
     norm_eps: float
@@ -42,11 +55,21 @@ class LmConfig:
     sampling: Sampling
 
     @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        if manifest.is_codec_only:
+            raise StartupError(
+                f"{manifest.repository.name} holds a codec and no LM; serve it with `antiphon "
+                "serve codec`, or give it to another model with --mimi-file"
+            )
+        return cls.parse(manifest.config, manifest.config_source)
+
+    @classmethod
     def parse(cls, values: dict[str, Any], source: str) -> Self:
         fields = Fields(values, source)
         kind = KINDS[fields.one_of("model_type", *KINDS)].parse(fields)
         codebooks = fields.integer("n_q")
-        spoken = fields.integer("dep_q") if kind.speaks else fields.one_of("dep_q", 0)
+        depth_steps = fields.integer("dep_q") if kind.speaks else fields.one_of("dep_q", 0)
+        spoken = kind.spoken_codebooks(depth_steps, codebooks)
         if spoken >= codebooks:
             fields.refuse("dep_q", "must be less than n_q, or the model would hear nothing")
         delays = fields.integers("delays", least=0)
@@ -57,6 +80,9 @@ class LmConfig:
             kind=kind,
             temporal=_parse_stack(fields, "", hidden_scale),
             depth=_parse_stack(fields, "depformer_", hidden_scale) if kind.speaks else None,
+            depth_schedule=_parse_schedule(fields, depth_steps) if kind.speaks else (),
+            depth_rank=fields.integer("depformer_low_rank_embeddings", 0, least=0),
+            conditioner=_parse_conditioner(fields, kind.condition) if kind.condition else None,
             context=fields.integer("context"),
             max_period=fields.number("max_period", 10_000, least=1),
             norm_eps=_NORM_EPS[fields.one_of("norm", *_NORM_EPS)],
@@ -91,6 +117,31 @@ def _parse_stack(fields: Fields, prefix: str, hidden_scale: float) -> StackConfi
     return StackConfig(dim, heads, fields.integer(f"{prefix}num_layers"), hidden)
 
 
+def _parse_schedule(fields: Fields, steps: int) -> tuple[int, ...]:
+    key = "depformer_weights_per_step_schedule"
+    schedule = fields.integers(key, least=0) if fields.has(key) else tuple(range(steps))
+    if len(schedule) != steps or set(schedule) != set(range(max(schedule) + 1)):
+        fields.refuse(key, f"must have dep_q = {steps} entries, and use every weight set")
+    return schedule
+
+
+def _parse_conditioner(fields: Fields, value: str, name: str = "description") -> Conditioner | None:
+    if not fields.has("conditioners"):
+        return None
+    conditioner, fuser = fields.section("conditioners").section(name), fields.section("fuser")
+    conditioner.require(type="lut")
+    table = conditioner.section("lut")
+    table.require(tokenizer="noop")
+    values, bins = table.texts("possible_values"), table.integer("n_bins")
+    if value not in values[:bins]:
+        table.refuse("possible_values", f"must include {value!r}")
+    if fuser.texts("sum") != (name,):
+        fuser.refuse("sum", f"must be [{name!r}]")
+    fuser.require_unused("prepend", "cross", "cross_attention_pos_emb")
+    fuser.ignore("cross_attention_pos_emb_scale")
+    return Conditioner(name, (bins + 1, table.integer("dim")), values.index(value))
+
+
 def _parse_sampling(fields: Fields) -> Sampling:
     scale = 1 if fields.one_of("use_sampling", True, False) else 0
     return Sampling(
@@ -107,11 +158,11 @@ def _refuse_other_architectures(fields: Fields) -> None:
         depformer_pos_emb="none", depformer_multi_linear=True, depformer_weights_per_step=True,
     )  # fmt: skip
     fields.require_unused(
-        "layer_scale", "depformer_layer_scale", "depformer_low_rank_embeddings",
-        "depformer_weights_per_step_schedule", "conditioners", "fuser", "cross_attention",
-        "quantize", "lora", "lora_name", "tts_config", "demux_second_stream",
+        "layer_scale", "depformer_layer_scale", "conditioners", "fuser", "cross_attention",
+        "tts_config", "demux_second_stream",
     )  # fmt: skip
     # The depth transformer sees a whole frame and has no positions, whatever these say.
     fields.ignore("depformer_causal", "depformer_context", "depformer_max_period")
-    fields.ignore("model_id", *FILE_KEYS)
+    # These describe the files, which speak for themselves or are read by the manifest.
+    fields.ignore("model_id", "quantize", "lora", "lora_rank", "lora_scaling", *FILE_KEYS)
     fields.finish()

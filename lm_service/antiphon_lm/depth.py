@@ -9,29 +9,32 @@ from torch.nn import functional as F
 
 from antiphon_lm.config import LmConfig, StackConfig
 from antiphon_lm.layers import load_layer_sets
-from antiphon_lm.layout import depth_embedding_names
-from antiphon_runtime.checkpoint.tensors import Weights
+from antiphon_lm.layout import depth_embedding_names, low_rank_name
+from antiphon_runtime.checkpoint.weights import Weights
+from antiphon_runtime.transformer import Function
 
 
 class DepthTransformer:
-    """Each codebook's step has its own weights. Nothing is kept from one frame to the next."""
+    """Each codebook's step has its own weight set. Nothing is kept from one frame to the next."""
 
     def __init__(self, config: LmConfig, stack: StackConfig, weights: Weights) -> None:
-        steps = range(config.spoken_codebooks)
-        gatings = [f"gating.{step}" for step in steps]
+        steps = config.spoken_codebooks
+        self._schedule = config.depth_schedule[:steps]
+        sets = range(max(self._schedule) + 1)
+        gatings = [f"gating.{index}" for index in sets]
         layer_sets = [
             load_layer_sets(weights.under(f"depformer.layers.{index}"), gatings, config.norm_eps)
             for index in range(stack.layers)
         ]
         self._stack = stack
-        self._layers_by_step = list(zip(*layer_sets, strict=True))
-        # Every step projects the same vector, so one product serves them all.
-        self._project = weights.pack(
-            torch.cat([weights[f"depformer_in.{s}.weight"] for s in steps])
-        )
-        device = weights.placement.device
-        self._tables = [weights[name].to(device) for name in depth_embedding_names(config)]
-        self._heads = [weights.linear(f"linears.{step}.weight") for step in steps]
+        self._layers_by_set = list(zip(*layer_sets, strict=True))
+        # Every set projects the same vector, so one product serves them all.
+        self._project = weights.pack(torch.cat([weights[f"depformer_in.{n}.weight"] for n in sets]))
+        self._embeddings = [
+            _load_embedding(weights, name, bool(config.depth_rank))
+            for name in depth_embedding_names(steps)
+        ]
+        self._heads = [weights.linear(f"linears.{step}.weight") for step in range(steps)]
 
     def __call__(
         self, context: Tensor, text_token: Tensor, draw: Callable[[Tensor, int], Tensor]
@@ -41,17 +44,25 @@ class DepthTransformer:
         `draw(logits, codebook)` picks the codes.
         """
         stack, steps = self._stack, len(self._heads)
-        inputs = self._project(context).chunk(steps, dim=1)
+        inputs = self._project(context).split(stack.dim, dim=1)
         caches = context.new_empty(
             stack.layers, 2, len(context), stack.heads, steps, stack.dim // stack.heads
         ).unbind()
         tokens = [text_token]
-        for step, layers in enumerate(self._layers_by_step):
-            x = inputs[step] + F.embedding(tokens[-1], self._tables[step])
-            for layer, cache in zip(layers, caches, strict=True):
+        for step, weight_set in enumerate(self._schedule):
+            x = inputs[weight_set] + self._embeddings[step](tokens[-1])
+            for layer, cache in zip(self._layers_by_set[weight_set], caches, strict=True):
                 x = layer(x, partial(_attend, cache, step))
             tokens.append(draw(self._heads[step](x), step))
         return tokens[1:]
+
+
+def _load_embedding(weights: Weights, name: str, factored: bool) -> Function:
+    look_up = partial(F.embedding, weight=weights.table(name))
+    if not factored:
+        return look_up
+    widen = weights.linear(low_rank_name(name))
+    return lambda tokens: widen(look_up(tokens).float())
 
 
 def _attend(cache: Tensor, step: int, qkv: Tensor) -> Tensor:

@@ -7,16 +7,25 @@ from functools import partial
 import numpy as np
 
 from antiphon.frames import Codes
-from antiphon_lm.delays import DelayLines
+from antiphon_lm.delays import NO_TOKEN, DelayLines
 from antiphon_lm.model import LanguageModel
+from antiphon_lm.prefill import Prefiller, Prompt
 from antiphon_lm.sampling import Sampling
-from antiphon_runtime.stepper import StepperFactory, make_stepper, pool_size
+from antiphon_runtime.batcher import Preparation
+from antiphon_runtime.stepper import PlainStepper, StepperFactory, make_stepper, pool_size
 
 
 @dataclass(frozen=True)
 class CallOptions:
     sampling: Sampling
     seed: int | None  # None takes a fresh one
+    prompt: Prompt | None = None
+
+
+@dataclass(frozen=True)
+class Input:
+    heard: Codes
+    forced_text: int = NO_TOKEN
 
 
 @dataclass(frozen=True)
@@ -27,47 +36,63 @@ class Generated:
 
 
 class LmEngine:
-    """A slot's first step primes the model, and ignores the frame that it is given."""
+    """A slot's first step primes the model. Its frame is the prompt's last, or else is ignored."""
 
     bulk_frames = 1  # each step's input is drawn by the one before
 
     def __init__(
-        self, model: LanguageModel, slots: int, stepper: StepperFactory = make_stepper
+        self,
+        model: LanguageModel,
+        slots: int,
+        stepper: StepperFactory = make_stepper,
+        prompt_cache_bytes: int = 0,
     ) -> None:
         config = model.config
         self.slots = slots
         self._state = model.new_state(pool_size(slots))
+        self._prefiller = Prefiller(model, self._state, prompt_cache_bytes)
         self._delays = DelayLines(config, slots)
         self._temperatures = np.ones((slots, 2), dtype=np.float32)
         self._top_ks = np.zeros((slots, 2), dtype=np.int64)
         self._generators: dict[int, np.random.Generator] = {}
         self._draws = 1 + config.spoken_codebooks  # in each step, greedy or not
+        if model.offload and stepper is make_stepper:
+            stepper = PlainStepper  # a CUDA graph cannot hold work for the CPU
         self._stepper = stepper(partial(model.step, self._state), slots, model.placement.device)
         self._stepper.warm_up(
             np.zeros((1, len(config.delays)), dtype=np.int64),
             self._temperatures[:1],
             self._top_ks[:1],
             np.zeros((1, self._draws), dtype=np.float32),
+            np.full((1, self._draws), NO_TOKEN),
             most_rows=slots,
         )
 
-    def reset(self, slot: int, options: CallOptions) -> None:
+    def reset(self, slot: int, options: CallOptions) -> Preparation | None:
         sampling = options.sampling
-        self._state.reset(slot)
+        for cache in self._state:
+            cache.reset(slot)
         self._delays.reset(slot)
         self._temperatures[slot] = sampling.text_temperature, sampling.temperature
         self._top_ks[slot] = sampling.text_top_k, sampling.top_k
         self._generators[slot] = np.random.Generator(np.random.PCG64(options.seed))
+        if (prompt := options.prompt) is None:
+            return None
+        tokens = self._delays.follow(slot, prompt.heard[:-1], prompt.own[1:])
+        return self._prefiller.start(slot, prompt, tokens)
 
     def step(
-        self, slots: Sequence[int], frames: Sequence[Sequence[Codes]]
+        self, slots: Sequence[int], frames: Sequence[Sequence[Input]]
     ) -> list[list[Generated | None]]:
         """An answer is None until the most delayed stream has begun."""
         index = np.array(slots)
-        tokens = self._delays.inputs(index, np.array(frames)[:, 0])
+        forced = np.full((len(slots), self._draws), NO_TOKEN)
+        forced[:, 0] = [frame.forced_text for (frame,) in frames]
+        heard = np.array([frame.heard for (frame,) in frames])
+        tokens, forced = self._delays.inputs(index, heard, forced)
         uniforms = np.array([self._generators[s].random(self._draws, np.float32) for s in slots])
         drawn, pauses = self._stepper(
-            slots, tokens, self._temperatures[index], self._top_ks[index], uniforms
+            slots, tokens, self._temperatures[index], self._top_ks[index], uniforms, forced
         )
         aligned, complete = self._delays.outputs(index, drawn)
         return [

@@ -1,7 +1,7 @@
 """What sets one kind of model apart: its own settings, and what it tells its clients."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, Self
+from typing import ClassVar, Self
 
 from antiphon.frames import frames_covering
 from antiphon.v1 import lm_pb2
@@ -16,34 +16,65 @@ class SpecialTokens:
     boundary: int  # ends the padding, just before a word
 
 
-class Kind(Protocol):
-    speaks: ClassVar[bool]
-
-    @classmethod
-    def parse(cls, fields: Fields) -> Self: ...
-
-    def describe(self, tokens: SpecialTokens) -> lm_pb2.LmServiceGetInfoResponse:
-        """This kind's part of the answer to GetInfo."""
-
-
 @dataclass(frozen=True)
-class Dialogue:
+class Kind:
+    """A dialogue model. The other kinds say how they differ from it."""
+
     speaks: ClassVar[bool] = True
+    needs_input: ClassVar[bool] = False
+    takes_persona: ClassVar[bool] = False
+    end_token: ClassVar[int | None] = None  # that answers the end of input, if the model marks it
+    condition: ClassVar[str | None] = None  # the value given to the model's conditioner
 
     @classmethod
     def parse(cls, fields: Fields) -> Self:
         fields.require_unused("stt_config")
         return cls()
 
+    def spoken_codebooks(self, depth_steps: int, codebooks: int) -> int:
+        return depth_steps
+
     def describe(self, tokens: SpecialTokens) -> lm_pb2.LmServiceGetInfoResponse:
+        """This kind's part of the answer to GetInfo."""
         return lm_pb2.LmServiceGetInfoResponse(kind=lm_pb2.MODEL_KIND_DIALOGUE)
 
 
 @dataclass(frozen=True)
-class SpeechToText:
+class PersonaPlex(Kind):
+    takes_persona = True
+
+    @classmethod
+    def parse(cls, fields: Fields) -> Self:
+        fields.ignore("version")
+        return super().parse(fields)
+
+    def spoken_codebooks(self, depth_steps: int, codebooks: int) -> int:
+        """The later depth steps predict the caller's codes, which the real ones replace."""
+        return min(depth_steps, codebooks // 2)
+
+
+@dataclass(frozen=True)
+class Translation(Kind):
+    needs_input = True
+    end_token = 2
+    condition = "very_good"  # how close the voice is to the speaker's
+    _LONGEST_TAIL: ClassVar[float] = 20  # seconds; the model trails the speech by a few
+
+    def describe(self, tokens: SpecialTokens) -> lm_pb2.LmServiceGetInfoResponse:
+        ending = lm_pb2.Translation(
+            end_token=self.end_token, max_tail_frames=frames_covering(self._LONGEST_TAIL)
+        )
+        return lm_pb2.LmServiceGetInfoResponse(
+            kind=lm_pb2.MODEL_KIND_TRANSLATION, translation=ending
+        )
+
+
+@dataclass(frozen=True)
+class SpeechToText(Kind):
     """The text's delay was trained in, so it appears here and not among the streams' delays."""
 
-    speaks: ClassVar[bool] = False
+    speaks = False
+    needs_input = True
     delay_seconds: float
     prefix_seconds: float
 
@@ -68,4 +99,9 @@ class SpeechToText:
 
 
 # By the `model_type` of config.json. The first is the default.
-KINDS: dict[str, type[Kind]] = {"moshi": Dialogue, "stt": SpeechToText}
+KINDS: dict[str, type[Kind]] = {
+    "moshi": Kind,
+    "stt": SpeechToText,
+    "personaplex": PersonaPlex,
+    "hibiki": Translation,
+}

@@ -1,9 +1,10 @@
 """The names and shapes of an LM's tensors in Kyutai's PyTorch layout."""
 
 import math
+from dataclasses import replace
 
-from antiphon_lm.config import LmConfig, StackConfig
-from antiphon_runtime.checkpoint.tensors import Shapes
+from antiphon_lm.config import Conditioner, LmConfig, StackConfig
+from antiphon_runtime.checkpoint.layouts import Shapes
 from antiphon_runtime.placement import Placement
 
 
@@ -13,14 +14,22 @@ def embedding_names(config: LmConfig) -> list[str]:
     return ["text_emb.weight", *(f"emb.{index}.weight" for index in range(codebooks))]
 
 
-def depth_embedding_names(config: LmConfig) -> list[str]:
+def depth_embedding_names(steps: int) -> list[str]:
     """The table of each depth step, which embeds the token drawn just before it."""
-    audio = (f"depformer_emb.{index}.weight" for index in range(config.spoken_codebooks - 1))
+    audio = (f"depformer_emb.{index}.weight" for index in range(steps - 1))
     return ["depformer_text_emb.weight", *audio]
+
+
+def low_rank_name(table: str) -> str:
+    return table.removesuffix("weight") + "low_rank.weight"
 
 
 def pause_head_names(config: LmConfig) -> list[str]:
     return [f"extra_heads.{index}.weight" for index in range(config.pause_heads)]
+
+
+def conditioner_prefix(conditioner: Conditioner) -> str:
+    return f"condition_provider.conditioners.{conditioner.name}"
 
 
 def tensor_shapes(config: LmConfig) -> Shapes:
@@ -30,22 +39,44 @@ def tensor_shapes(config: LmConfig) -> Shapes:
     shapes["out_norm.alpha"] = (1, 1, dim)
     shapes["text_linear.weight"] = (config.text_vocabulary, dim)
     shapes |= dict.fromkeys(pause_head_names(config), (config.pause_classes, dim))
+    if conditioner := config.conditioner:
+        prefix = conditioner_prefix(conditioner)
+        shapes[f"{prefix}.embed.weight"] = conditioner.shape
+        shapes[f"{prefix}.output_proj.weight"] = (dim, conditioner.shape[1])
+        shapes[f"{prefix}.learnt_padding"] = (1, 1, dim)
     if depth := config.depth:
-        steps = range(config.spoken_codebooks)
-        shapes |= _table_shapes(config, depth_embedding_names(config), depth.dim)
-        shapes |= _stack_shapes("depformer", depth, gatings=[f"gating.{step}" for step in steps])
-        for step in steps:
-            shapes[f"depformer_in.{step}.weight"] = (depth.dim, dim)
-            shapes[f"linears.{step}.weight"] = (config.codebook_size, depth.dim)
+        steps, sets = len(config.depth_schedule), range(max(config.depth_schedule) + 1)
+        tables = depth_embedding_names(steps)
+        shapes |= _table_shapes(config, tables, config.depth_rank or depth.dim)
+        if config.depth_rank:
+            shapes |= dict.fromkeys(map(low_rank_name, tables), (depth.dim, config.depth_rank))
+        shapes |= _stack_shapes("depformer", depth, gatings=[f"gating.{n}" for n in sets])
+        shapes |= {f"depformer_in.{n}.weight": (depth.dim, dim) for n in sets}
+        shapes |= {f"linears.{n}.weight": (config.codebook_size, depth.dim) for n in range(steps)}
     return shapes
 
 
-def weight_bytes(config: LmConfig, placement: Placement) -> int:
-    """The loaded size. Embedding tables stay as they are published, in bfloat16."""
-    tables = {*embedding_names(config), *depth_embedding_names(config)}
-    return sum(
-        math.prod(shape) * (2 if name in tables else placement.bytes_per_weight)
+def matrix_names(config: LmConfig) -> set[str]:
+    """The tensors that are multiplied at the chosen precision."""
+    prefixes = ("transformer.", "depformer.", "depformer_in.", "linears.", "text_linear.")
+    return {
+        name
         for name, shape in tensor_shapes(config).items()
+        if len(shape) == 2 and (name.startswith(prefixes) or ".low_rank." in name)
+    }
+
+
+def without_unused_steps(config: LmConfig) -> LmConfig:
+    return replace(config, depth_schedule=config.depth_schedule[: config.spoken_codebooks])
+
+
+def weight_bytes(config: LmConfig, placement: Placement, prefix: str = "") -> int:
+    """The loaded size of the tensors whose names start with the prefix."""
+    matrices, table_bytes = matrix_names(config), placement.table_dtype.itemsize
+    return sum(
+        math.prod(shape) * (placement.bytes_per_weight if name in matrices else table_bytes)
+        for name, shape in tensor_shapes(without_unused_steps(config)).items()
+        if name.startswith(prefix)
     )
 
 

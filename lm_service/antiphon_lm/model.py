@@ -7,45 +7,50 @@ from antiphon_lm.config import LmConfig
 from antiphon_lm.depth import DepthTransformer
 from antiphon_lm.layout import pause_head_names
 from antiphon_lm.sampling import Sampler
-from antiphon_lm.temporal import TemporalTransformer, attention_shape
-from antiphon_runtime.checkpoint.tensors import Weights
-from antiphon_runtime.kernels.attention import AttentionCache
+from antiphon_lm.temporal import Offload, State, TemporalTransformer
+from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.rows import Rows
 
 
 class LanguageModel:
-    def __init__(self, config: LmConfig, weights: Weights) -> None:
+    def __init__(self, config: LmConfig, weights: Weights, offload: Offload | None = None) -> None:
+        self.offload = offload
         self.config = config
         self.placement = weights.placement
         # The largest tensors first, while there is the most room for their temporary copies.
         self._text_head = weights.linear("text_linear.weight")
         self._depth = config.depth and DepthTransformer(config, config.depth, weights)
-        self.temporal = TemporalTransformer(config, weights)
+        self.temporal = TemporalTransformer(config, weights, offload)
         heads = [weights.exact(name) for name in pause_head_names(config)]
         self._pause_heads = torch.cat(heads) if heads else None  # too small to be worth rounding
 
-    def new_state(self, slots: int) -> AttentionCache:
-        return AttentionCache(attention_shape(self.config), slots, self.placement)
+    def new_state(self, slots: int) -> State:
+        return self.temporal.new_state(slots)
 
     def step(
         self,
-        state: AttentionCache,
+        state: State,
         rows: Rows,
         tokens: Tensor,  # [rows, streams], delays applied
         temperatures: Tensor,  # [rows, 2]: text, audio
         top_ks: Tensor,  # [rows, 2]: text, audio
         uniforms: Tensor,  # [rows, 1 + spoken codebooks]
+        forced: Tensor,  # [rows, 1 + spoken codebooks]: tokens in place of the draws, or -1
     ) -> tuple[Tensor, ...]:
         """Returns the tokens [rows, 1 + spoken codebooks], text first, and pauses [rows, heads]."""
         config = self.config
         context = self.temporal(state, rows, tokens[:, None])[:, 0]
-        draw_text = Sampler(rows, temperatures[:, 0], top_ks[:, 0], config.text_vocabulary)
-        drawn = [draw_text(self._text_head(context), uniforms[:, 0])]
+        samplers = [Sampler(rows, temperatures[:, 0], top_ks[:, 0], config.text_vocabulary)]
+
+        def draw(logits: Tensor, stream: int) -> Tensor:
+            tokens = samplers[min(stream, 1)](logits, uniforms[:, stream])
+            return torch.where(is_forced[:, stream], forced[:, stream], tokens)
+
+        is_forced = forced >= 0
+        drawn = [draw(self._text_head(context), 0)]
         if self._depth:
-            draw_code = Sampler(rows, temperatures[:, 1], top_ks[:, 1], config.codebook_size)
-            drawn += self._depth(
-                context, drawn[0], lambda logits, index: draw_code(logits, uniforms[:, 1 + index])
-            )
+            samplers.append(Sampler(rows, temperatures[:, 1], top_ks[:, 1], config.codebook_size))
+            drawn += self._depth(context, drawn[0], lambda logits, step: draw(logits, 1 + step))
         return torch.stack(drawn, dim=1), self._pauses(context)
 
     def _pauses(self, context: Tensor) -> Tensor:

@@ -1,22 +1,19 @@
 """The gRPC face of the LM."""
 
-import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import grpc
-import numpy as np
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import Codes
 from antiphon.v1 import lm_pb2, lm_pb2_grpc
-from antiphon.v1.common_pb2 import CodeFrame
-from antiphon_lm.engine import CallOptions, Generated, LmEngine
-from antiphon_lm.loading import LoadedLm, load_lm
-from antiphon_lm.sampling import Sampling
-from antiphon_lm.text import TextDecoder
-from antiphon_runtime.batcher import Batcher, SlotPool
+from antiphon_lm.budget import describe_cost
+from antiphon_lm.engine import LmEngine
+from antiphon_lm.generate_call import GenerateCall
+from antiphon_lm.loading import load_lm, prompt_cache_bytes
+from antiphon_lm.pacing import pace
+from antiphon_runtime.batcher import Batcher
 from antiphon_runtime.server import Service
-from antiphon_runtime.streams import Call, Context, describe_slots, parse_codes, serve_stream
+from antiphon_runtime.streams import Context, describe_slots, serve_stream
 
 
 class LmService(Service):
@@ -26,11 +23,14 @@ class LmService(Service):
         lm_pb2_grpc.add_LmServiceServicer_to_server(self, server)
 
     def load(self, batcher: Batcher) -> None:
-        self._lm = load_lm(self.settings)
-        self._pool = batcher.add(LmEngine(self._lm.model, self._lm.slots))
+        self._lm = lm = load_lm(self.settings)
+        cache_bytes = prompt_cache_bytes(lm.model.config, self.settings)
+        self._pool = batcher.add(LmEngine(lm.model, lm.slots, prompt_cache_bytes=cache_bytes))
 
     def summary(self) -> str:
-        return f"{self._lm.name}, {self._lm.model.placement}, {self._lm.slots} slots"
+        model = self._lm.model
+        cost = f"; {describe_cost(model.config, model.offload)}" if model.offload else ""
+        return f"{self._lm.name}, {model.placement}, {self._lm.slots} slots{cost}"
 
     async def GetInfo(self, _: object, __: Context) -> lm_pb2.LmServiceGetInfoResponse:
         config, placement = self._lm.model.config, self._lm.model.placement
@@ -45,55 +45,27 @@ class LmService(Service):
             device=str(placement.device),
             slots=describe_slots(self._pool),
             pause_heads=config.pause_heads,
+            personas=self._lm.personas.describe() if self._lm.personas else None,
+            output_delay=max(config.delays) - config.delays[0],
+            padding_token=config.special_tokens.padding,
         )
         info.MergeFrom(config.kind.describe(config.special_tokens))
         return info
 
     async def Generate(self, _: object, context: Context) -> None:
-        def open_call(config: lm_pb2.GenerateConfig) -> _GenerateCall:
-            return _GenerateCall(config, self._lm, self._pool)
+        def open_call(config: lm_pb2.GenerateConfig) -> GenerateCall:
+            return GenerateCall(config, self._lm, self._pool)
 
         await serve_stream(context, lm_pb2.GenerateResponse, open_call, self.settings.idle_timeout)
 
-
-class _GenerateCall(Call[Codes, Generated | None]):
-    def __init__(
-        self,
-        request: lm_pb2.GenerateConfig,
-        lm: LoadedLm,
-        pool: SlotPool[CallOptions, Codes, Generated | None],
-    ) -> None:
-        self._config = lm.model.config
-        self._text = TextDecoder(lm.vocabulary)
-        if request.HasField("max_frames"):
-            if request.max_frames == 0:
-                raise InvalidInput("max_frames must be at least 1; leave it unset for no limit")
-            self.max_frames = request.max_frames
-        sampling = _parse_sampling(request.sampling, self._config.sampling)
-        seed = request.seed if request.HasField("seed") else None
-        self.seat = pool.take(CallOptions(sampling, seed))
-
-    def lead_in(self) -> list[Codes]:
-        return [np.zeros(self._config.heard_codebooks, dtype=np.int64)]  # for the priming step
-
-    def parse(self, frame: CodeFrame) -> Codes:
-        return parse_codes(frame, self._config.heard_codebooks, self._config.codebook_size)
-
-    def respond(self, index: int, answer: Generated | None) -> lm_pb2.GeneratedFrame:
-        if answer is None:
-            return lm_pb2.GeneratedFrame(index=index)
-        return lm_pb2.GeneratedFrame(
-            index=index,
-            codes=answer.codes,
-            text_token=answer.text_token,
-            text=self._text.push(answer.text_token),
-            pause=answer.pause,
-        )
-
-
-def _parse_sampling(request: lm_pb2.Sampling, defaults: Sampling) -> Sampling:
-    given = {field.name: value for field, value in request.ListFields()}
-    for name, value in given.items():
-        if not 0 <= value < math.inf:
-            raise InvalidInput(f"{name} must be finite and not negative, not {value:g}")
-    return replace(defaults, **given)
+    async def PaceText(
+        self, request: lm_pb2.PaceTextRequest, context: Context
+    ) -> lm_pb2.PaceTextResponse:
+        config = self._lm.model.config
+        try:
+            if not config.kind.speaks:
+                raise InvalidInput(f"{self._lm.name} does not speak, so it cannot be given text")
+            tokens = pace(request.text, self._lm.vocabulary, config.special_tokens)
+        except InvalidInput as error:
+            await context.abort(error.status, str(error))
+        return lm_pb2.PaceTextResponse(tokens=tokens)

@@ -1,4 +1,4 @@
-"""Turns a stream of SentencePiece tokens into text."""
+"""Turns a stream of SentencePiece tokens into text, and text into tokens."""
 
 import codecs
 from pathlib import Path
@@ -25,6 +25,11 @@ class Vocabulary:
                 "tokenizer that belongs to this checkpoint"
             )
         self.pieces = [b"" if t in padding else _piece_bytes(tokenizer, t) for t in range(size)]
+        self._tokenizer = tokenizer
+
+    def encode(self, text: str) -> list[int]:
+        tokens: list[int] = self._tokenizer.encode(text)
+        return tokens
 
 
 def _piece_bytes(tokenizer: SentencePieceProcessor, token: int) -> bytes:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from antiphon.errors import Busy, Error
 
@@ -33,6 +33,10 @@ _Options = TypeVar("_Options", contravariant=True)
 _Frame = TypeVar("_Frame", contravariant=True)
 _Answer = TypeVar("_Answer", covariant=True)
 
+# Does one short piece of what a slot needs before its first frame, and says if that was the last.
+# It is told whether the slot is alone, in which case a longer piece delays nobody.
+Preparation: TypeAlias = Callable[[bool], bool]
+
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +50,7 @@ class Engine(Protocol[_Options, _Frame, _Answer]):
     def bulk_frames(self) -> int:
         """The most frames, over all rows, in a step that takes several frames from each slot."""
 
-    def reset(self, slot: int, options: _Options) -> None:
+    def reset(self, slot: int, options: _Options) -> Preparation | None:
         """Readies a slot for a new stream, leaving nothing of the last one."""
 
     def step(
@@ -58,11 +62,12 @@ class Engine(Protocol[_Options, _Frame, _Answer]):
 class Seat(Generic[Frame, Answer]):
     """One stream's hold on a slot: frames go in, and their answers come out in order."""
 
-    def __init__(self, pool: "SlotPool[Any, Frame, Answer]", slot: int, options: object) -> None:
+    def __init__(self, pool: "SlotPool[Any, Frame, Answer]", slot: int, options: Any) -> None:
         self.slot = slot
         self.options = options
         self.inbox: deque[Frame] = deque()
-        self.needs_reset = True
+        self.preparation: Preparation | None = None
+        self.is_prepared = False
         self._pool = pool
         self._answers: deque[Answer] = deque()
         self._unanswered = 0
@@ -124,10 +129,6 @@ class _Batch(Generic[Frame, Answer]):
     frames: list[list[Frame]]
 
     def run(self) -> Sequence[Sequence[Answer]]:
-        for seat in self.seats:
-            if seat.needs_reset:
-                self.engine.reset(seat.slot, seat.options)
-                seat.needs_reset = False
         answers = self.engine.step([seat.slot for seat in self.seats], self.frames)
         if [len(row) for row in answers] != [len(row) for row in self.frames]:
             raise RuntimeError("the engine did not answer each frame once")
@@ -136,6 +137,14 @@ class _Batch(Generic[Frame, Answer]):
     def deliver(self, answers: Sequence[Sequence[Answer]]) -> None:
         for seat, row in zip(self.seats, answers, strict=True):
             seat.deliver(row)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Work for the model thread. It may return something to call on the streams' loop."""
+
+    seats: list[Seat[Any, Any]]
+    run: Callable[[], Callable[[], None] | None]
 
     def fail(self, cause: Exception) -> None:
         for seat in self.seats:
@@ -150,8 +159,10 @@ class SlotPool(Generic[Options, Frame, Answer]):
         self._work = work
         self._seats: dict[int, Seat[Frame, Answer]] = {}
         self._ready: dict[int, Seat[Frame, Answer]] = {}  # the seats that have frames
-        self._burst_start = self._burst_end = 0.0
-        self.step_seconds = 0.0
+        self._new: deque[Seat[Frame, Answer]] = deque()
+        self._preparing: deque[Seat[Frame, Answer]] = deque()
+        self._stepped_last = False
+        self._burst_start = self._burst_end = self._step_seconds = 0.0
 
     @property
     def total(self) -> int:
@@ -168,6 +179,8 @@ class SlotPool(Generic[Options, Frame, Answer]):
         slot = next(slot for slot in range(self.total) if slot not in self._seats)
         with self._work:
             seat = self._seats[slot] = Seat(self, slot, options)
+            self._new.append(seat)
+            self._work.notify()
         return seat
 
     def release(self, seat: Seat[Frame, Answer]) -> None:
@@ -175,13 +188,16 @@ class SlotPool(Generic[Options, Frame, Answer]):
             if self._seats.get(seat.slot) is seat:
                 del self._seats[seat.slot]
                 self._ready.pop(seat.slot, None)
+                for queue in (self._new, self._preparing):
+                    if seat in queue:
+                        queue.remove(seat)
 
     def enqueue(self, seat: Seat[Frame, Answer], frame: Frame) -> None:
         with self._work:
             if self._seats.get(seat.slot) is not seat:
                 return
             seat.inbox.append(frame)
-            if seat.slot not in self._ready:
+            if seat.is_prepared and seat.slot not in self._ready:
                 self._burst_end = time.monotonic()
                 if not self._ready:
                     self._burst_start = self._burst_end
@@ -195,10 +211,55 @@ class SlotPool(Generic[Options, Frame, Answer]):
             return math.inf
         if len(self._ready) == len(self._seats):
             return 0
-        gap = min(_BURST_GAP * self.step_seconds, _LONGEST_BURST_GAP)
+        gap = min(_BURST_GAP * self._step_seconds, _LONGEST_BURST_GAP)
         return min(self._burst_end + gap, self._burst_start + _LONGEST_BURST * gap)
 
-    def next_batch(self) -> _Batch[Frame, Answer]:
+    def next_job(self, now: float) -> _Job | None:
+        """Frames come first, but a preparation gets one piece after each step, so it ends."""
+        if self._new:
+            return _Job([self._new[0]], partial(self._reset, self._new.popleft()))
+        if self._preparing and (self._stepped_last or not self._ready):
+            self._stepped_last = False
+            alone = len(self._preparing) == len(self._seats)
+            return _Job(
+                [self._preparing[0]], partial(self._prepare, self._preparing.popleft(), alone)
+            )
+        if self.due > now:
+            return None
+        self._stepped_last = True
+        batch = self._next_batch()
+        return _Job(batch.seats, partial(self._step, batch))
+
+    def _reset(self, seat: Seat[Frame, Answer]) -> None:
+        seat.preparation = self._engine.reset(seat.slot, seat.options)
+        self._queue(seat, self._preparing.append)
+
+    def _prepare(self, seat: Seat[Frame, Answer], alone: bool) -> None:
+        assert seat.preparation is not None
+        if seat.preparation(alone):
+            seat.preparation = None
+        self._queue(seat, self._preparing.appendleft)  # one at a time: the next may reuse its work
+
+    def _queue(
+        self, seat: Seat[Frame, Answer], defer: Callable[[Seat[Frame, Answer]], None]
+    ) -> None:
+        with self._work:
+            if self._seats.get(seat.slot) is not seat:
+                return
+            if seat.preparation is not None:
+                defer(seat)
+                return
+            seat.is_prepared = True
+            if seat.inbox:
+                self._ready[seat.slot] = seat
+
+    def _step(self, batch: _Batch[Frame, Answer]) -> Callable[[], None]:
+        start = time.monotonic()
+        answers = batch.run()
+        self._step_seconds = time.monotonic() - start
+        return partial(batch.deliver, answers)
+
+    def _next_batch(self) -> _Batch[Frame, Answer]:
         """Every seat that has a frame, with as many frames each as the least behind can give.
 
         So a live stream never shares a step with more than one frame of anyone's backlog.
@@ -262,23 +323,21 @@ class Batcher:
             while not self._stopped:
                 if self._jobs:
                     return self._jobs.popleft()
-                now, due = time.monotonic(), math.inf
+                now = time.monotonic()
                 for _ in range(len(self._pools)):
                     self._pools.rotate()
-                    pool = self._pools[0]
-                    if (due := min(due, pool.due)) <= now:
-                        return partial(self._step, pool, pool.next_batch())
+                    if job := self._pools[0].next_job(now):
+                        return partial(self._work_on, job)
+                due = min((pool.due for pool in self._pools), default=math.inf)
                 self._work.wait(None if due == math.inf else due - now)
         return None
 
-    def _step(self, pool: SlotPool[Any, Any, Any], batch: _Batch[Any, Any]) -> None:
-        start = time.monotonic()
+    def _work_on(self, job: _Job) -> None:
         try:
-            report = partial(batch.deliver, batch.run())
-            pool.step_seconds = time.monotonic() - start
+            report = job.run()
         except Exception as failure:
-            log.exception("a model step failed, and with it %d streams", len(batch.seats))
-            report = partial(batch.fail, failure)
+            log.exception("a model step failed, and with it %d streams", len(job.seats))
+            report = partial(job.fail, failure)
         with self._work:
-            if not self._stopped:  # else the loop may be closed
+            if report and not self._stopped:  # else the loop may be closed
                 self._loop.call_soon_threadsafe(report)

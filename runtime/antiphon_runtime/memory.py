@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import platform
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -48,23 +49,31 @@ def container_headroom(cgroup: Path) -> int | None:
     return None
 
 
-def count_slots(
-    requested: int | None, *, weight_bytes: int, slot_bytes: int, available: int, share: float
-) -> int:
-    """Checks the requested slot count, or picks one that takes `share` of the memory left."""
-    slots = requested or 1
-    needed = weight_bytes + slots * slot_bytes
-    if needed > available:
-        raise StartupError(
-            f"not enough memory: the weights ({_gigabytes(weight_bytes)}) and {slots} slots "
-            f"({_gigabytes(slot_bytes)} each) need {_gigabytes(needed)}, but "
-            f"{_gigabytes(available)} is available. Lower --slots or --precision, or free memory"
-        )
-    affordable = int((available - weight_bytes) * share) // slot_bytes
-    return requested or min(max(affordable, 1), MOST_DEFAULT_SLOTS)
+@dataclass(frozen=True)
+class Needs:
+    """A service's memory on one device, in bytes."""
+
+    weights: int  # and whatever else does not grow with the callers
+    slot: int
+
+    def total(self, slots: int) -> int:
+        return self.weights + slots * self.slot
+
+    def count_slots(self, requested: int | None, available: int, share: float) -> int:
+        """Checks the requested slot count, or picks one that takes `share` of the memory left."""
+        slots = requested or 1
+        if self.total(slots) > available:
+            raise StartupError(
+                f"not enough memory: the weights ({gigabytes(self.weights)}) and {slots} slots "
+                f"({gigabytes(self.slot)} each) need {gigabytes(self.total(slots))}, but "
+                f"{gigabytes(available)} is available. Lower --slots or --precision, free memory, "
+                "or on a GPU, add --cpu-offload"
+            )
+        affordable = int((available - self.weights) * share) // max(self.slot, 1)
+        return requested or min(max(affordable, 1), MOST_DEFAULT_SLOTS)
 
 
-def _gigabytes(size: int) -> str:
+def gigabytes(size: int) -> str:
     return f"{size / 1e9:,.2f} GB" if size >= 1e8 else f"{size / 1e6:.2f} MB"
 
 

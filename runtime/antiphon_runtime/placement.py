@@ -24,9 +24,9 @@ class Placement:
     precision: Precision
 
     @classmethod
-    def choose(cls, device: str, precision: Precision, parameters: int = 0) -> Self:
+    def choose(cls, device: str | torch.device, precision: Precision, parameters: int = 0) -> Self:
         """`auto` is exact for a model with few parameters, and otherwise the fastest precision."""
-        chosen = _choose_device(device)
+        chosen = choose_device(device) if isinstance(device, str) else device
         if precision != "auto":
             return cls(chosen, precision)
         if parameters <= _LARGEST_EXACT_MODEL:
@@ -41,11 +41,15 @@ class Placement:
         return torch.float32 if self.precision == "float32" else torch.bfloat16
 
     @property
+    def table_dtype(self) -> torch.dtype:
+        return torch.float32 if self.precision == "float32" else torch.bfloat16
+
+    @property
     def bytes_per_weight(self) -> int:
         return {"float32": 4, "bfloat16": 2, "int8": 1}[self.precision]
 
 
-def _choose_device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":

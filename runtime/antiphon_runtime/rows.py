@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -16,6 +17,9 @@ class Rows:
 
     slots: Tensor
     fixed: bool = False
+
+    def to(self, device: torch.device) -> "Rows":
+        return self if self.slots.device == device else Rows(self.slots.to(device), self.fixed)
 
     def largest(self, counts: Tensor, bound: int) -> int:
         """A size that covers every row's count: the largest of them, or if fixed, their bound."""

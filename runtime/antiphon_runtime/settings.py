@@ -1,12 +1,25 @@
 """How a service is asked to run. Free of torch, so that a command line can import it quickly."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from antiphon.errors import InvalidInput
 from antiphon.options import Precision, check_choice
 
 DEFAULT_MODEL = "kyutai/moshiko-pytorch-bf16"
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """Files to use in place of a checkpoint's own: paths, `hf://` names, or names within it."""
+
+    revision: str | None = None
+    config_file: str | None = None
+    lm_file: str | None = None
+    mimi_file: str | None = None
+    mimi_config_file: str | None = None
+    tokenizer_file: str | None = None
+    lora_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -20,6 +33,10 @@ class Settings:
     precision: Precision = "auto"
     device: str = "auto"
     idle_timeout: float = 60.0  # seconds
+    overrides: Overrides = field(default_factory=Overrides)
+    prompt_cache: float = 1.0  # GB
+    cpu_offload: bool = False
+    device_memory: float | None = None  # GB; None takes what is free
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, Precision)
@@ -27,5 +44,9 @@ class Settings:
             raise InvalidInput(f"the slot count must be at least 1, not {self.slots}")
         if not 0 <= self.port <= 65_535:
             raise InvalidInput(f"a port must be from 0 to 65535, not {self.port}")
+        if not 0 <= self.prompt_cache < math.inf:
+            raise InvalidInput(f"the prompt cache must be 0 GB or more, not {self.prompt_cache}")
+        if self.device_memory is not None and not 0 < self.device_memory < math.inf:
+            raise InvalidInput(f"the device memory must be above 0 GB, not {self.device_memory}")
         if not 0 < self.idle_timeout < math.inf:
             raise InvalidInput(f"the idle timeout must be above 0 seconds, not {self.idle_timeout}")

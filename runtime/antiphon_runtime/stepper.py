@@ -35,22 +35,21 @@ def pool_size(slots: int) -> int:
 
 
 def make_stepper(step: Step, slots: int, device: torch.device) -> Stepper:
-    return (
-        PaddedStepper(step, slots, device) if device.type == "cuda" else PlainStepper(step, slots)
-    )
+    return (PaddedStepper if device.type == "cuda" else PlainStepper)(step, slots, device)
 
 
 class PlainStepper:
-    """Runs exactly the rows that are ready, on the CPU."""
+    """Runs exactly the rows that are ready."""
 
-    def __init__(self, step: Step, slots: int) -> None:
+    def __init__(self, step: Step, slots: int, device: torch.device) -> None:
         self._step = step
         self._spare_slot = slots
+        self._device = device
 
     @torch.inference_mode()
     def __call__(self, slots: Sequence[int], *inputs: Array) -> list[Array]:
-        outputs = self._step(Rows(torch.tensor(slots)), *map(torch.from_numpy, inputs))
-        return [output.numpy() for output in outputs]
+        rows, *tensors = (torch.as_tensor(a, device=self._device) for a in (slots, *inputs))
+        return [output.cpu().numpy() for output in self._step(Rows(rows), *tensors)]
 
     def warm_up(self, *inputs: Array, most_rows: int) -> None:
         self([self._spare_slot], *inputs)

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from antiphon.errors import Error, Idle, InvalidInput
 from antiphon.frames import Codes
 from antiphon.v1.common_pb2 import Accepted, CodeFrame, Slots
+from antiphon.v1.lm_pb2 import InputFrame
 from antiphon_runtime.batcher import WINDOW, Answer, Frame, Seat, SlotPool
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -153,7 +154,7 @@ def _frame_of(request: Any, index: int) -> Any:
     return request.frame
 
 
-def parse_codes(frame: CodeFrame, codebooks: int, codebook_size: int) -> Codes:
+def parse_codes(frame: CodeFrame | InputFrame, codebooks: int, codebook_size: int) -> Codes:
     codes = list(frame.codes)
     if len(codes) != codebooks:
         raise InvalidInput(

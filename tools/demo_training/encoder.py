@@ -45,7 +45,7 @@ def frame_labels(corpus: Corpus) -> tuple[Tensor, Tensor]:
 
 
 def train_encoder(corpus: Corpus, run: Run) -> Any:
-    """Both halves of the quantiser must carry the labels, and the acoustic half the spectrum too."""
+    """Both halves of the quantiser must carry the labels, the acoustic half the spectrum too."""
     torch.manual_seed(run.seed)
     mimi = small_mimi.new_mimi()
     first_learned = mimi.encoder.model[8].conv.conv

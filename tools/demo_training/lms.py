@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from antiphon_runtime.checkpoint.manifest import ARCHITECTURE
 from demo_training import episodes
 from demo_training.corpus import Corpus
 from demo_training.decoder import SILENT, OwnVoice
@@ -16,7 +17,6 @@ from demo_training.episodes import Episode
 from demo_training.loop import Run, train
 from demo_training.small_mimi import CODEBOOK_DIM, CODEBOOK_SIZE, CODEBOOKS
 from demo_training.vocabulary import NOTES, Vocabulary
-from random_model import ARCHITECTURE
 
 _SHARED: dict[str, Any] = {
     **ARCHITECTURE,
@@ -24,7 +24,6 @@ _SHARED: dict[str, Any] = {
     "num_heads": 4,
     "num_layers": 3,
     "hidden_scale": 3,
-    "causal": True,
     "max_period": 1000,
     "existing_text_padding_id": 3,
 }

@@ -16,10 +16,10 @@ def load_checkpoint(folder: Path) -> Any:
     from moshi.models import loaders
 
     manifest = Manifest.open(str(folder))
-    files = [folder / n for n in (manifest.lm_file, manifest.mimi_file, manifest.tokenizer_file)]
+    files = [f.fetch() for f in (manifest.lm_file, manifest.mimi_file, manifest.tokenizer_file)]
     if not (folder / "config.json").exists():
         return loaders.CheckpointInfo(*files)
-    mimi_config = manifest.mimi_config_file and folder / manifest.mimi_config_file
+    mimi_config = (name := manifest.config.get("mimi_config_name")) and folder / name
     return loaders.CheckpointInfo.from_hf_repo(
         "", *files, config_path=folder / "config.json", mimi_config_path=mimi_config or None
     )
@@ -37,7 +37,7 @@ def rustymimi_codec(job: Job) -> Result:
     """Its streaming state has no batch, so each stream gets a codec of its own."""
     import rustymimi
 
-    path = job.model / Manifest.open(str(job.model)).mimi_file
+    path = Manifest.open(str(job.model)).mimi_file.fetch()
     codecs = [rustymimi.Tokenizer(str(path), num_codebooks=8) for _ in range(job.streams)]
     tune_allocator_for_steps()
 

@@ -64,7 +64,7 @@ class AudioFile:
         if not tracks or tracks[0].codec_context is None:
             raise InvalidInput(f"{self.name} has no audio track that can be decoded")
         if not header:
-            return iter(self._container.decode(tracks[0]))
+            return (frame for frame in self._container.decode(tracks[0]))
         decode = tracks[0].codec_context.decode
         return (frame for data in wav_packets(reader, header) for frame in decode(av.Packet(data)))
 

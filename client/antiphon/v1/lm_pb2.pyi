@@ -13,16 +13,18 @@ class ModelKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     MODEL_KIND_UNSPECIFIED: _ClassVar[ModelKind]
     MODEL_KIND_DIALOGUE: _ClassVar[ModelKind]
     MODEL_KIND_SPEECH_TO_TEXT: _ClassVar[ModelKind]
+    MODEL_KIND_TRANSLATION: _ClassVar[ModelKind]
 MODEL_KIND_UNSPECIFIED: ModelKind
 MODEL_KIND_DIALOGUE: ModelKind
 MODEL_KIND_SPEECH_TO_TEXT: ModelKind
+MODEL_KIND_TRANSLATION: ModelKind
 
 class LmServiceGetInfoRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class LmServiceGetInfoResponse(_message.Message):
-    __slots__ = ("model", "kind", "codec", "input_codebooks", "output_codebooks", "context_frames", "default_sampling", "precision", "device", "slots", "transcription", "pause_heads")
+    __slots__ = ("model", "kind", "codec", "input_codebooks", "output_codebooks", "context_frames", "default_sampling", "precision", "device", "slots", "transcription", "pause_heads", "translation", "personas", "output_delay", "padding_token")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +37,10 @@ class LmServiceGetInfoResponse(_message.Message):
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TRANSCRIPTION_FIELD_NUMBER: _ClassVar[int]
     PAUSE_HEADS_FIELD_NUMBER: _ClassVar[int]
+    TRANSLATION_FIELD_NUMBER: _ClassVar[int]
+    PERSONAS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_DELAY_FIELD_NUMBER: _ClassVar[int]
+    PADDING_TOKEN_FIELD_NUMBER: _ClassVar[int]
     model: str
     kind: ModelKind
     codec: _common_pb2.CodecIdentity
@@ -47,7 +53,55 @@ class LmServiceGetInfoResponse(_message.Message):
     slots: _common_pb2.Slots
     transcription: Transcription
     pause_heads: int
-    def __init__(self, model: _Optional[str] = ..., kind: _Optional[_Union[ModelKind, str]] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., input_codebooks: _Optional[int] = ..., output_codebooks: _Optional[int] = ..., context_frames: _Optional[int] = ..., default_sampling: _Optional[_Union[Sampling, _Mapping]] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., transcription: _Optional[_Union[Transcription, _Mapping]] = ..., pause_heads: _Optional[int] = ...) -> None: ...
+    translation: Translation
+    personas: Personas
+    output_delay: int
+    padding_token: int
+    def __init__(self, model: _Optional[str] = ..., kind: _Optional[_Union[ModelKind, str]] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., input_codebooks: _Optional[int] = ..., output_codebooks: _Optional[int] = ..., context_frames: _Optional[int] = ..., default_sampling: _Optional[_Union[Sampling, _Mapping]] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., transcription: _Optional[_Union[Transcription, _Mapping]] = ..., pause_heads: _Optional[int] = ..., translation: _Optional[_Union[Translation, _Mapping]] = ..., personas: _Optional[_Union[Personas, _Mapping]] = ..., output_delay: _Optional[int] = ..., padding_token: _Optional[int] = ...) -> None: ...
+
+class Translation(_message.Message):
+    __slots__ = ("end_token", "max_tail_frames")
+    END_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    MAX_TAIL_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    end_token: int
+    max_tail_frames: int
+    def __init__(self, end_token: _Optional[int] = ..., max_tail_frames: _Optional[int] = ...) -> None: ...
+
+class Personas(_message.Message):
+    __slots__ = ("voices", "max_length")
+    VOICES_FIELD_NUMBER: _ClassVar[int]
+    MAX_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    voices: _containers.RepeatedScalarFieldContainer[str]
+    max_length: int
+    def __init__(self, voices: _Optional[_Iterable[str]] = ..., max_length: _Optional[int] = ...) -> None: ...
+
+class Persona(_message.Message):
+    __slots__ = ("voice_name", "recording", "prompt")
+    VOICE_NAME_FIELD_NUMBER: _ClassVar[int]
+    RECORDING_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    voice_name: str
+    recording: Recording
+    prompt: str
+    def __init__(self, voice_name: _Optional[str] = ..., recording: _Optional[_Union[Recording, _Mapping]] = ..., prompt: _Optional[str] = ...) -> None: ...
+
+class Recording(_message.Message):
+    __slots__ = ("codes",)
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    codes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, codes: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class PaceTextRequest(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
+
+class PaceTextResponse(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, tokens: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Transcription(_message.Message):
     __slots__ = ("delay_seconds", "prefix_frames", "flush_frames", "padding_token", "boundary_token")
@@ -76,22 +130,40 @@ class Sampling(_message.Message):
     def __init__(self, temperature: _Optional[float] = ..., text_temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., text_top_k: _Optional[int] = ...) -> None: ...
 
 class GenerateConfig(_message.Message):
-    __slots__ = ("sampling", "seed", "max_frames")
+    __slots__ = ("sampling", "seed", "max_frames", "persona", "one_way", "first_text_token")
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MAX_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    PERSONA_FIELD_NUMBER: _ClassVar[int]
+    ONE_WAY_FIELD_NUMBER: _ClassVar[int]
+    FIRST_TEXT_TOKEN_FIELD_NUMBER: _ClassVar[int]
     sampling: Sampling
     seed: int
     max_frames: int
-    def __init__(self, sampling: _Optional[_Union[Sampling, _Mapping]] = ..., seed: _Optional[int] = ..., max_frames: _Optional[int] = ...) -> None: ...
+    persona: Persona
+    one_way: bool
+    first_text_token: int
+    def __init__(self, sampling: _Optional[_Union[Sampling, _Mapping]] = ..., seed: _Optional[int] = ..., max_frames: _Optional[int] = ..., persona: _Optional[_Union[Persona, _Mapping]] = ..., one_way: bool = ..., first_text_token: _Optional[int] = ...) -> None: ...
+
+class InputFrame(_message.Message):
+    __slots__ = ("index", "codes", "text_token", "end_of_input")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    TEXT_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    END_OF_INPUT_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    codes: _containers.RepeatedScalarFieldContainer[int]
+    text_token: int
+    end_of_input: bool
+    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., text_token: _Optional[int] = ..., end_of_input: bool = ...) -> None: ...
 
 class GenerateRequest(_message.Message):
     __slots__ = ("config", "frame")
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     config: GenerateConfig
-    frame: _common_pb2.CodeFrame
-    def __init__(self, config: _Optional[_Union[GenerateConfig, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.CodeFrame, _Mapping]] = ...) -> None: ...
+    frame: InputFrame
+    def __init__(self, config: _Optional[_Union[GenerateConfig, _Mapping]] = ..., frame: _Optional[_Union[InputFrame, _Mapping]] = ...) -> None: ...
 
 class GeneratedFrame(_message.Message):
     __slots__ = ("index", "codes", "text_token", "text", "pause")

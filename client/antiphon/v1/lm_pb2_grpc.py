@@ -45,6 +45,11 @@ class LmServiceStub(object):
                 request_serializer=antiphon_dot_v1_dot_lm__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=antiphon_dot_v1_dot_lm__pb2.GenerateResponse.FromString,
                 _registered_method=True)
+        self.PaceText = channel.unary_unary(
+                '/antiphon.v1.LmService/PaceText',
+                request_serializer=antiphon_dot_v1_dot_lm__pb2.PaceTextRequest.SerializeToString,
+                response_deserializer=antiphon_dot_v1_dot_lm__pb2.PaceTextResponse.FromString,
+                _registered_method=True)
 
 
 class LmServiceServicer(object):
@@ -65,6 +70,13 @@ class LmServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PaceText(self, request, context):
+        """Spreads a text over frames at a speaking pace, as tokens for a stream to force one by one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LmServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +89,11 @@ def add_LmServiceServicer_to_server(servicer, server):
                     servicer.Generate,
                     request_deserializer=antiphon_dot_v1_dot_lm__pb2.GenerateRequest.FromString,
                     response_serializer=antiphon_dot_v1_dot_lm__pb2.GenerateResponse.SerializeToString,
+            ),
+            'PaceText': grpc.unary_unary_rpc_method_handler(
+                    servicer.PaceText,
+                    request_deserializer=antiphon_dot_v1_dot_lm__pb2.PaceTextRequest.FromString,
+                    response_serializer=antiphon_dot_v1_dot_lm__pb2.PaceTextResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +151,33 @@ class LmService(object):
             '/antiphon.v1.LmService/Generate',
             antiphon_dot_v1_dot_lm__pb2.GenerateRequest.SerializeToString,
             antiphon_dot_v1_dot_lm__pb2.GenerateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PaceText(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/antiphon.v1.LmService/PaceText',
+            antiphon_dot_v1_dot_lm__pb2.PaceTextRequest.SerializeToString,
+            antiphon_dot_v1_dot_lm__pb2.PaceTextResponse.FromString,
             options,
             channel_credentials,
             insecure,

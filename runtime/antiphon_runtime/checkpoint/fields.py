@@ -40,6 +40,18 @@ class Fields:
             self.refuse(key, f"must be a string, not {value!r}")
         return value
 
+    def texts(self, key: str) -> tuple[str, ...]:
+        values = self._take(key, None)
+        if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+            self.refuse(key, f"must be a list of strings, not {values!r}")
+        return tuple(values)
+
+    def has(self, key: str) -> bool:
+        """Whether a key is set. One that is null or empty is accounted for."""
+        if not (is_set := bool(self._values.get(key))):
+            self.ignore(key)
+        return is_set
+
     def one_of(self, key: str, *supported: Any) -> Any:
         """The value of a key for which only some are implemented. Absent, it is the first."""
         value = self._values.pop(key, supported[0])

@@ -1,12 +1,18 @@
-"""What a checkpoint's `config.json` tells both services: its files, and how it uses the codec."""
+"""What a checkpoint tells both services: its configuration, its files and its codec."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from antiphon.errors import StartupError
 from antiphon.v1.common_pb2 import CodecIdentity
+from antiphon_runtime.checkpoint.containers import peek_keys
 from antiphon_runtime.checkpoint.fields import Fields
-from antiphon_runtime.checkpoint.repository import Repository, read_json
+from antiphon_runtime.checkpoint.repository import File, Folder, Repository, read_json
+from antiphon_runtime.checkpoint.rust_config import read_rust_config
+from antiphon_runtime.settings import Overrides
 
 # The first Moshi repositories have no config.json; this is what they hold.
 MOSHI_7B: dict[str, Any] = {
@@ -25,43 +31,158 @@ MOSHI_7B: dict[str, Any] = {
     "depformer_num_heads": 16,
     "depformer_num_layers": 6,
 }
-FILE_KEYS = ("moshi_name", "tokenizer_name", "mimi_name", "mimi_config_name")
+# What a published config.json spells out, and the reference does not assume.
+ARCHITECTURE: dict[str, Any] = {
+    "causal": True,
+    "gating": "silu",
+    "norm": "rms_norm_f32",
+    "positional_embedding": "rope",
+    "depformer_pos_emb": "none",
+    "depformer_multi_linear": True,
+    "depformer_weights_per_step": True,
+}
+FILE_KEYS = ("moshi_name", "tokenizer_name", "mimi_name", "mimi_config_name", "lora_name")
+MERGED_FINE_TUNE = "consolidated.safetensors"  # as moshi-finetune names it
+
+# Where nothing names a file: its published names, the usual one first, and then patterns.
+_LM_NAMES = (
+    *("model.safetensors", "model.q8.safetensors", "model.q4.safetensors", "model.q8.gguf"),
+    *("model.safetensors.index.json", MERGED_FINE_TUNE),
+)
+_LM_PATTERNS = ("*.index.json", "*.safetensors", "*.gguf", "*.pt", "*.pth")
+_MIMI_NAMES = ("tokenizer-e351c8d8-checkpoint125.safetensors",)
+_MIMI_PATTERNS = ("mimi*.safetensors", "tokenizer-*.safetensors", "mimi*.pt")
+_NOT_THE_LM = (*_MIMI_PATTERNS, "lora*")
+_MOSHI_CODEBOOKS = 8
 
 
-@dataclass(frozen=True)
 class Manifest:
-    repository: Repository
-    config: dict[str, Any]
-    config_source: str  # where the configuration came from, for messages
-    lm_file: str
-    tokenizer_file: str
-    mimi_file: str
-    mimi_config_file: str  # empty for the published Mimi
-    codebooks: int  # that the LM hears or speaks
+    """Each file is looked for on first use, so a service never misses the other's files."""
+
+    def __init__(self, repository: Repository, overrides: Overrides) -> None:
+        self.repository = repository
+        self._overrides = overrides
+        self.config, self.config_source = self._read_config()
 
     @classmethod
-    def open(cls, model: str) -> Self:
-        repository = Repository.open(model)
-        if path := repository.find("config.json"):
-            config, source = read_json(path), f"config.json of {repository.name}"
-        else:
-            config, source = MOSHI_7B, "Moshi 7B, which is assumed as there is no config.json"
-        fields = Fields(config, source)
+    def open(cls, model: str, overrides: Overrides | None = None) -> Self:
+        """`model` is a folder, a hub id, a built-in name, or an LM's file in its folder."""
+        overrides = overrides or Overrides()
+        if (path := Path(model).expanduser()).is_file():
+            model = str(path.absolute().parent)
+            overrides = Overrides(**vars(overrides) | {"lm_file": overrides.lm_file or str(path)})
+        return cls(Repository.open(model, overrides.revision), overrides)
+
+    @property
+    def is_codec_only(self) -> bool:
+        """Whether this is Mimi by itself, as the `transformers` library saves it."""
+        return self.config.get("model_type") == "mimi"
+
+    @property
+    def codebooks(self) -> int:
+        """How many the LM hears or speaks."""
+        if self.is_codec_only:
+            return _MOSHI_CODEBOOKS
+        fields = Fields(self.config, self.config_source)
         streams, spoken = fields.integer("n_q"), fields.integer("dep_q", least=0)
-        return cls(
-            repository,
-            config,
-            source,
-            lm_file=fields.text("moshi_name", "model.safetensors"),
-            tokenizer_file=fields.text("tokenizer_name", "tokenizer_spm_32k_3.model"),
-            mimi_file=fields.text("mimi_name", "tokenizer-e351c8d8-checkpoint125.safetensors"),
-            mimi_config_file=fields.text("mimi_config_name", ""),
-            codebooks=max(spoken, streams - spoken),
+        return max(spoken, streams - spoken) if spoken < streams else streams // 2
+
+    @cached_property
+    def lm_file(self) -> File:
+        named = self._named(self._overrides.lm_file, "moshi_name")
+        return named or self._search(_LM_NAMES, _LM_PATTERNS, "--lm-file", self._may_be_the_lm)
+
+    @cached_property
+    def tokenizer_file(self) -> File:
+        named = self._named(self._overrides.tokenizer_file, "tokenizer_name")
+        names = ("tokenizer_spm_32k_3.model", "tokenizer.model")
+        return named or self._search(names, ("*.model",), "--tokenizer-file")
+
+    @cached_property
+    def mimi_file(self) -> File:
+        if named := self._named(self._overrides.mimi_file, "mimi_name"):
+            return named
+        if self.is_codec_only:
+            return self._search(_LM_NAMES[:1], _LM_PATTERNS, "--mimi-file")
+        return self._search(_MIMI_NAMES, _MIMI_PATTERNS, "--mimi-file")
+
+    @cached_property
+    def mimi_config(self) -> tuple[dict[str, Any] | None, str]:
+        """The values, None for the published Mimi, and where they came from."""
+        if file := self._named(self._overrides.mimi_config_file, "mimi_config_name"):
+            return read_json(file.fetch()), str(file)
+        if self.is_codec_only:
+            return self.config, self.config_source
+        return None, "the published Mimi, as no mimi_config_name is given"
+
+    @cached_property
+    def lora_file(self) -> File | None:
+        named = self._named(self._overrides.lora_file, "lora_name")
+        if named or not self.config.get("lora"):
+            return named
+        if Path(self.lm_file.name).name == MERGED_FINE_TUNE:
+            return None
+        if (beside := self.repository.file("lora.safetensors")).exists():
+            return beside
+        raise StartupError(
+            f"{self.config_source}: lora is set, but there is no LoRA file; give --lora-file, or "
+            "set lora to false if the weights already include it"
         )
 
     def codec_identity(self, codebook_size: int) -> CodecIdentity:
+        file = self.mimi_file
         return CodecIdentity(
-            file_name=Path(self.mimi_file).name,
-            sha256=self.repository.sha256(self.mimi_file),
-            codebook_size=codebook_size,
+            file_name=Path(file.name).name, sha256=file.sha256(), codebook_size=codebook_size
         )
+
+    def _read_config(self) -> tuple[dict[str, Any], str]:
+        if self._overrides.config_file:
+            file = self._given(self._overrides.config_file)
+        else:
+            files = map(self.repository.file, ("config.json", "config.toml"))
+            if not (found := next(filter(File.exists, files), None)):
+                return MOSHI_7B, "Moshi 7B, which is assumed as there is no config.json"
+            file = found
+        read = read_rust_config if file.name.endswith(".toml") else read_json
+        config = read(file.fetch())
+        if config.get("model_type") == "personaplex":  # its repository spells out nothing else
+            config = MOSHI_7B | {"dep_q": 16} | config
+        return config, str(file)
+
+    def _named(self, override: str | None, key: str) -> File | None:
+        if override:
+            return self._given(override)
+        name = Fields(self.config, self.config_source).text(key, "")
+        return self.repository.file(name) if name else None
+
+    def _given(self, name: str) -> File:
+        """A flag, unlike a configuration, may name any file on this machine."""
+        path = Path(name).expanduser()
+        if path.is_file() or path.is_absolute():
+            return File(Folder(path.parent), path.name)
+        return self.repository.file(name)
+
+    def _may_be_the_lm(self, name: str) -> bool:
+        if any(fnmatch(name, pattern) for pattern in _NOT_THE_LM):
+            return False
+        keys = peek_keys(self.repository.local(name))
+        return keys is None or "text_emb.weight" in keys
+
+    def _search(
+        self,
+        names: tuple[str, ...],
+        patterns: tuple[str, ...],
+        flag: str,
+        fits: Callable[[str], bool] = lambda _: True,
+    ) -> File:
+        if known := next(filter(self.repository.has, names), None):
+            return self.repository.file(known)
+        listed = [name for name in self.repository.names() if "/" not in name and name[0] != "."]
+        for pattern in patterns:
+            if len(found := [name for name in listed if fnmatch(name, pattern) and fits(name)]) > 1:
+                raise StartupError(
+                    f"{self.repository.name} holds {' and '.join(found)}; choose one with {flag}"
+                )
+            if found:
+                return self.repository.file(found[0])
+        return self.repository.file(names[0])  # fetching it will say that it is missing

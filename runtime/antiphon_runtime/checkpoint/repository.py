@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import huggingface_hub as hub
@@ -13,51 +14,79 @@ from huggingface_hub import errors as hub_errors
 from antiphon.errors import StartupError
 
 BUILT_IN_MODELS = Path(__file__).parent.parent / "models"
+_BUILT_IN_NAMES = ("demo", "demo-stt")  # a folder of the user's with such a name is ./demo
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_FILE = re.compile(r"hf://([^/]+/[^/]+)/(.+)")
 
 
-class Repository(ABC):
-    """Files are fetched one by one, when asked for, so a service takes only its own half."""
+@dataclass(frozen=True)
+class File:
+    """A file that is fetched only when asked for, so that a service takes only its own half."""
 
+    repository: "Repository"
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.name} of {self.repository.name}"
+
+    def exists(self) -> bool:
+        return self.repository.has(self.name)
+
+    def fetch(self) -> Path:
+        if path := self.repository.find(self.name):
+            return path
+        raise StartupError(
+            f"{self.repository.name} has no file {self.name}; is it a complete checkpoint?"
+        )
+
+    def is_local(self) -> bool:
+        return self.repository.local(self.name) is not None
+
+    def sha256(self) -> str:
+        """The digest, without a download. Empty if it cannot be known."""
+        path = self.repository.local(self.name)
+        return file_sha256(path) if path else self.repository.recorded_sha256(self.name)
+
+    def sibling(self, name: str) -> "File":
+        return File(self.repository, str(PurePosixPath(self.name).parent / name))
+
+
+class Repository(ABC):
     name: str
 
     @staticmethod
-    def open(model: str) -> "Repository":
-        # A folder of the user's with a built-in model's name is reached as ./demo.
-        path = (
-            BUILT_IN_MODELS / model if model in ("demo", "demo-stt") else Path(model).expanduser()
-        )
+    def open(model: str, revision: str | None = None) -> "Repository":
+        path = BUILT_IN_MODELS / model if model in _BUILT_IN_NAMES else Path(model).expanduser()
         if model and path.is_dir():
+            if revision:
+                raise StartupError(f"--revision is for a hub id, but {model} is a folder")
             return Folder(path)
-        if path.is_file():
-            raise StartupError(f"{model} is a file; give the folder that holds the checkpoint")
         if _HUB_ID.fullmatch(model):
-            return HubRepository(model)
+            return HubRepository(model, revision)
         raise StartupError(f"the model {model!r} is neither a folder nor a hub id like owner/name")
 
-    def fetch(self, name: str) -> Path:
-        """The local path of a file, which may be named as `hf://owner/repo/file`."""
-        repository, name = self._owner_of(name)
-        if path := repository.find(name):
-            return path
-        raise StartupError(f"{repository.name} has no file {name}; is it a complete checkpoint?")
-
-    def sha256(self, name: str) -> str:
-        """A file's digest, without downloading it. Empty if it cannot be known."""
-        repository, name = self._owner_of(name)
-        return repository.find_sha256(name)
-
-    def _owner_of(self, name: str) -> tuple["Repository", str]:
+    def file(self, name: str) -> File:
+        """One of this repository's files, or another's if written as `hf://owner/repo/file`."""
         elsewhere = _HUB_FILE.fullmatch(name)
-        return (HubRepository(elsewhere[1]), elsewhere[2]) if elsewhere else (self, name)
+        return File(HubRepository(elsewhere[1]), elsewhere[2]) if elsewhere else File(self, name)
 
     @abstractmethod
+    def has(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The files, folders' contents included, as far as they can be listed."""
+
+    @abstractmethod
+    def local(self, name: str) -> Path | None:
+        """The file's path if it needs no download."""
+
     def find(self, name: str) -> Path | None:
-        """The local path of one of this repository's own files, or None if it has no such file."""
+        """The file's path, after any download, or None if there is no such file."""
+        return self.local(name)
 
-    @abstractmethod
-    def find_sha256(self, name: str) -> str: ...
+    def recorded_sha256(self, name: str) -> str:
+        return ""
 
 
 class Folder(Repository):
@@ -65,45 +94,72 @@ class Folder(Repository):
         self.name = path.resolve().name
         self._path = path
 
-    def find(self, name: str) -> Path | None:
+    def has(self, name: str) -> bool:
+        return self.local(name) is not None
+
+    def names(self) -> list[str]:
+        paths = [*self._path.glob("*"), *self._path.glob("*/*")]  # deeper ones are not ours
+        return sorted(path.relative_to(self._path).as_posix() for path in paths if path.is_file())
+
+    def local(self, name: str) -> Path | None:
         path = self._path / name
         return path if path.is_file() else None
 
-    def find_sha256(self, name: str) -> str:
-        path = self.find(name)
-        return file_sha256(path) if path else ""
-
 
 class HubRepository(Repository):
-    def __init__(self, repo_id: str) -> None:
+    def __init__(self, repo_id: str, revision: str | None = None) -> None:
         self.name = repo_id
+        self._revision = revision
+
+    def has(self, name: str) -> bool:
+        try:
+            self._metadata(name)
+        except hub_errors.RemoteEntryNotFoundError:
+            return False
+        except Exception as error:  # the hub client also lets its HTTP library's errors through
+            if not self._cached_names():
+                raise StartupError(self._explain(name, error)) from error
+            return self.local(name) is not None
+        return True
+
+    def names(self) -> list[str]:
+        try:
+            return hub.list_repo_files(self.name, revision=self._revision)
+        except Exception:
+            return self._cached_names()
+
+    def local(self, name: str) -> Path | None:
+        cached = hub.try_to_load_from_cache(self.name, name, revision=self._revision)
+        return Path(cached) if isinstance(cached, str) else None
 
     def find(self, name: str) -> Path | None:
         try:
-            return Path(hub.hf_hub_download(self.name, name))
+            return Path(hub.hf_hub_download(self.name, name, revision=self._revision))
         except hub_errors.RemoteEntryNotFoundError:
             return None
-        except Exception as error:  # the hub client also lets its HTTP library's errors through
-            if self._known_missing(name):
-                return None
+        except Exception as error:
             raise StartupError(self._explain(name, error)) from error
 
-    def find_sha256(self, name: str) -> str:
-        cached = hub.try_to_load_from_cache(self.name, name)
-        if isinstance(cached, str):
-            return file_sha256(Path(cached))
+    def recorded_sha256(self, name: str) -> str:
         try:
-            tag = hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name)).etag or ""
+            tag = self._metadata(name).etag or ""
         except Exception:  # offline: the client falls back on the file's name
             return ""
         return tag if re.fullmatch("[0-9a-f]{64}", tag) else ""  # small files have a git hash
 
-    def _known_missing(self, name: str) -> bool:
-        """Whether the cache remembers that there is no such file, which matters when offline."""
+    def _metadata(self, name: str) -> Any:
+        return hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name, revision=self._revision))
+
+    def _cached_names(self) -> list[str]:
+        """What stands for the repository when the hub cannot be reached."""
         try:
-            return hub.try_to_load_from_cache(self.name, name) is hub._CACHED_NO_EXIST
-        except ValueError:  # not a valid id
-            return False
+            folder = hub.snapshot_download(
+                self.name, revision=self._revision, local_files_only=True, allow_patterns=[]
+            )
+        except (OSError, ValueError):
+            return []
+        paths = (path for path in Path(folder).rglob("*") if path.is_file())
+        return sorted(path.relative_to(folder).as_posix() for path in paths)
 
     def _explain(self, name: str, error: Exception) -> str:
         if isinstance(error, hub_errors.GatedRepoError):
@@ -111,6 +167,8 @@ class HubRepository(Repository):
                 f"the hub repository {self.name} is gated: accept its terms at "
                 f"https://huggingface.co/{self.name}, then set HF_TOKEN"
             )
+        if isinstance(error, hub_errors.RevisionNotFoundError):
+            return f"the hub repository {self.name} has no revision {self._revision}"
         if isinstance(error, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError):
             return (
                 f"{self.name} is not a folder, and was not found on the hub; check the name, and "

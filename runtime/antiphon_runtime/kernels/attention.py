@@ -45,6 +45,10 @@ class AttentionCache:
         pairs = torch.arange(0, shape.head_dim, 2, dtype=torch.float64, device=device)
         self.frequencies = shape.max_period ** (-pairs / shape.head_dim)
 
+    @property
+    def position_bytes(self) -> int:
+        return sum(ring[:, 0, :, 0].nbytes for ring in self.rings)
+
     def reset(self, slot: int) -> None:
         """Clears what the slot's last caller wrote: a mask would not hide a NaN."""
         filled = min(int(self.positions[slot]), self.shape.capacity)
@@ -52,11 +56,22 @@ class AttentionCache:
             ring[:, slot, :, :filled] = 0
         self.positions[slot] = 0
 
+    def snapshot(self, slot: int) -> list[Tensor]:
+        """A copy of each layer's keys and values, for a slot that has not yet wrapped around."""
+        filled = int(self.positions[slot])
+        return [ring[:, slot, :, :filled].clone() for ring in self.rings]
+
+    def restore(self, slot: int, snapshot: list[Tensor]) -> None:
+        filled = snapshot[0].shape[2]
+        for ring, saved in zip(self.rings, snapshot, strict=True):
+            ring[:, slot, :, :filled] = saved
+        self.positions[slot] = filled
+
     def advance(self, rows: Rows, steps: int) -> "Attention":
         """Moves the rows on by `steps` positions, and plans their attention for every layer."""
         starts = self.positions[rows.slots]
         self.positions[rows.slots] = starts + steps
-        if rows.fixed:
+        if rows.fixed or not rows.slots.is_cpu:
             return MaskedAttention(self, rows.slots, starts, steps)
         kernel = NativeAttention if native.available() else FilledAttention
         return kernel(self, rows.slots, starts, steps)

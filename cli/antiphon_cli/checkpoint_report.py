@@ -1,0 +1,100 @@
+"""What a checkpoint is and what memory it needs, from its configuration and its files' headers."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+
+from antiphon_codec import layout as codec_layout
+from antiphon_codec import loading as codec_loading
+from antiphon_codec.config import MimiConfig
+from antiphon_lm import budget
+from antiphon_lm import layout as lm_layout
+from antiphon_lm import loading as lm_loading
+from antiphon_lm.config import LmConfig
+from antiphon_runtime.checkpoint.layouts import Shapes, count_parameters
+from antiphon_runtime.checkpoint.manifest import Manifest
+from antiphon_runtime.checkpoint.repository import File
+from antiphon_runtime.memory import Needs, gigabytes
+from antiphon_runtime.placement import Placement, choose_device
+from antiphon_runtime.settings import Settings
+
+Report: TypeAlias = dict[str, Any]
+
+
+def describe_checkpoint(settings: Settings) -> Report:
+    manifest = Manifest.open(settings.model, settings.overrides)
+    callers, mimi = settings.slots or 1, MimiConfig.of(manifest)
+    # A GPU may be asked about from a machine that has none.
+    device = torch.device("cuda") if settings.device == "cuda" else choose_device(settings.device)
+    exact = Placement(device, "float32")
+    halves = {
+        "codec": _half(
+            manifest.mimi_file,
+            lambda: codec_loading.open_tensors(manifest, mimi),
+            codec_layout.tensor_shapes(mimi),
+            exact,
+            codec_loading.memory_needs(mimi, exact),
+        )
+    }
+    if not manifest.is_codec_only:
+        config = LmConfig.of(manifest)
+        placement = lm_loading.choose_placement(config, device, settings)
+        halves["lm"] = _half(
+            manifest.lm_file,
+            lambda: lm_loading.open_tensors(manifest, config),
+            lm_layout.tensor_shapes(config),
+            placement,
+            budget.device_needs(config, placement, lm_loading.prompt_cache_bytes(config, settings)),
+        )
+    for half in halves.values():
+        half["total_bytes"] = half["fixed_bytes"] + callers * half["bytes_per_caller"]
+    return {
+        "model": manifest.repository.name,
+        "type": manifest.config.get("model_type", "moshi"),
+        "configuration": manifest.config_source,
+        "callers": callers,
+        "total_bytes": sum(half["total_bytes"] for half in halves.values()),
+        **halves,
+    }
+
+
+def _half(
+    file: File,
+    open_tensors: Callable[[], object],
+    shapes: Shapes,
+    placement: Placement,
+    needs: Needs,
+) -> Report:
+    """A file that is here is checked against the configuration, and a missing one is an error."""
+    is_remote = not file.is_local() and file.exists()
+    return {
+        "file": file.name,
+        "layout": "not downloaded, so not checked" if is_remote else str(open_tensors()),
+        "parameters": count_parameters(shapes),
+        "precision": placement.precision,
+        "device": str(placement.device),
+        "fixed_bytes": needs.weights,
+        "bytes_per_caller": needs.slot,
+    }
+
+
+def report_rows(report: Report) -> dict[str, dict[str, str]]:
+    callers = f"{report['callers']} caller{'s' * (report['callers'] > 1)}"
+    sections = {
+        "Checkpoint": {
+            "model": f"{report['model']} ({report['type']})",
+            "config": report["configuration"],
+            "memory": f"{gigabytes(report['total_bytes'])} for {callers}",
+        }
+    }
+    for title in ("Codec", "LM"):
+        if half := report.get(title.lower()):
+            fixed, each = gigabytes(half["fixed_bytes"]), gigabytes(half["bytes_per_caller"])
+            sections[title] = {
+                "file": f"{half['file']} ({half['layout']})",
+                "size": f"{half['parameters'] / 1e6:,.1f}M parameters",
+                "runs in": f"{half['precision']} on {half['device']}",
+                "memory": f"{fixed}, and {each} for each caller",
+            }
+    return sections

@@ -1,0 +1,82 @@
+"""A caller's voice and role, as PersonaPlex takes them."""
+
+import asyncio
+import contextlib
+import math
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from antiphon.audio.source import AudioSource
+from antiphon.codec import AsyncCodec
+from antiphon.errors import InvalidInput
+from antiphon.frames import FRAME_RATE, SAMPLE_RATE, Samples
+from antiphon.options import checked_text
+from antiphon.v1 import lm_pb2
+
+_LOUDNESS = -24  # LUFS, as the model was trained
+_SHORTEST_RECORDING = 0.4  # seconds, which is one block of the loudness meter
+_LONGEST_PROMPT = 40_000  # bytes; it shares a message with the recording
+
+
+class Persona:
+    def __init__(self, voice: str | os.PathLike[str] | None, prompt: str | None) -> None:
+        self._message = lm_pb2.Persona(
+            prompt=checked_text("prompt", "" if prompt is None else prompt)
+        )
+        if self._message.ByteSize() > _LONGEST_PROMPT:
+            raise InvalidInput(f"the prompt is too long: it may have {_LONGEST_PROMPT:,} bytes")
+        self._recording: Path | None = None
+        if voice is not None and names_a_file(voice):
+            self._recording = Path(voice)
+        elif voice is not None:
+            self._message.voice_name = checked_text("voice", str(voice))
+
+    async def message(
+        self, lm: lm_pb2.LmServiceGetInfoResponse, codec_addresses: list[str]
+    ) -> lm_pb2.Persona:
+        """A recording is encoded for the first call, and kept for the later ones."""
+        if self._recording and not self._message.HasField("recording"):
+            if not lm.HasField("personas"):
+                raise InvalidInput(f"{lm.model} takes no voice or prompt; PersonaPlex does")
+            samples = await read_recording(self._recording, lm.personas.max_length / FRAME_RATE)
+            samples = await asyncio.to_thread(_at_training_loudness, samples, self._recording)
+            codes = await AsyncCodec(",".join(codec_addresses)).encode(samples, lm.output_codebooks)
+            self._message.recording.codes[:] = codes.ravel().tolist()
+        return self._message
+
+
+def names_a_file(voice: object) -> bool:
+    """A bare word is a stored voice's name, even if a file has it too. So is `NAME.pt`."""
+    if isinstance(voice, os.PathLike):
+        return True
+    if not isinstance(voice, str):
+        raise InvalidInput(f"voice must be a name or a file, not {type(voice).__name__}")
+    return Path(voice).name != voice or Path(voice).suffix not in ("", ".pt")
+
+
+async def read_recording(path: Path, most_seconds: float) -> Samples:
+    source, frames = AudioSource(path, SAMPLE_RATE, "pcm16"), []
+    async with contextlib.aclosing(source.frames()) as reading:
+        async for frame in reading:
+            frames.append(frame)
+            if len(frames) > most_seconds * FRAME_RATE:
+                raise InvalidInput(
+                    f"{path} is too long for a voice: it may last {most_seconds:g} s"
+                )
+    return np.concatenate(frames)[: round(source.seconds * SAMPLE_RATE)]
+
+
+def _at_training_loudness(samples: Samples, path: Path) -> Samples:
+    import pyloudnorm
+
+    if len(samples) < _SHORTEST_RECORDING * SAMPLE_RATE:
+        raise InvalidInput(f"{path} is too short for a voice; give a few seconds of speech")
+    with warnings.catch_warnings(action="ignore"):
+        loudness = pyloudnorm.Meter(SAMPLE_RATE).integrated_loudness(samples)
+    if not math.isfinite(loudness):
+        raise InvalidInput(f"{path} is silent; give a few seconds of speech as the voice")
+    scaled: Samples = samples * np.float32(10 ** ((_LOUDNESS - loudness) / 20))
+    return scaled

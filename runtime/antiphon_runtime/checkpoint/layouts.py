@@ -1,0 +1,122 @@
+"""Layouts: how a file's tensors make up the canonical ones, which are those that Kyutai publishes
+for PyTorch."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from antiphon.errors import StartupError
+from antiphon_runtime.checkpoint.containers import Table
+from antiphon_runtime.checkpoint.encodings import Decoded, Unfit, companions, decode
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+
+def count_parameters(shapes: Shapes) -> int:
+    return sum(math.prod(shape) for shape in shapes.values())
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One canonical tensor: its stored pieces, joined by rows."""
+
+    pieces: Shapes
+    copies: dict[str, str] = field(default_factory=dict)  # stored tensors that repeat a piece
+    arrange: Callable[[Tensor], Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    shapes: Shapes  # canonical
+    recipes: dict[str, Recipe]
+
+    def stored_shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        for recipe in self.recipes.values():
+            shapes |= recipe.pieces
+            shapes |= {copy: recipe.pieces[piece] for copy, piece in recipe.copies.items()}
+        return shapes
+
+
+def split_attention(name: str, shape: tuple[int, ...]) -> Shapes:
+    """A tensor as the `moshi` package holds it, where each weight set's attention is apart."""
+    layer, _, projection = name.partition(".self_attn.")
+    if not projection:
+        return {name: shape}
+    rows, dim = shape
+    kind, size = ("in", 3 * dim) if projection == "in_proj_weight" else ("out", dim)
+    return {f"{layer}.self_attn.{kind}_projs.{n}.weight": (size, dim) for n in range(rows // size)}
+
+
+def pytorch_layouts(shapes: Shapes) -> list[Layout]:
+    def spelled(pieces: Callable[[str, tuple[int, ...]], Shapes]) -> Layout:
+        recipes = {name: Recipe(pieces(name, shape)) for name, shape in shapes.items()}
+        return Layout("PyTorch", shapes, recipes)
+
+    return [
+        spelled(lambda name, shape: {name: shape}),
+        spelled(lambda name, shape: {name.replace("in_proj_weight", "in_proj.weight"): shape}),
+        spelled(split_attention),
+    ]
+
+
+class Tensors:
+    """A file that holds exactly the tensors of one of the layouts. Only `read` touches its data."""
+
+    def __init__(self, name: str, table: Table, layouts: Iterable[Layout], source: str) -> None:
+        """`source` is where the expected shapes came from."""
+        self.name = name
+        scales = {scale for stored in table for scale in companions(table, stored)}
+        found = table.keys() - scales
+        self.layout = min(layouts, key=lambda layout: len(found ^ layout.stored_shapes().keys()))
+        expected = self.layout.stored_shapes()
+        self._decoded: dict[str, Decoded] = {}
+        problems = []
+        for stored, shape in expected.items():
+            try:
+                self._decoded[stored] = decode(table, stored, shape)
+            except Unfit as problem:
+                problems.append(str(problem))
+        problems += [f"{stored} is not expected" for stored in sorted(found - expected.keys())]
+        if problems:
+            more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
+            raise StartupError(
+                f"{name} does not match its configuration ({source}) in the {self.layout.name} "
+                f"layout: {'; '.join(problems[:3])}{more}. Use the config.json that belongs to "
+                "these weights"
+            )
+
+    def __str__(self) -> str:
+        ((encoding, _),) = Counter(
+            self._decoded[name].encoding
+            for name, shape in self.layout.stored_shapes().items()
+            if len(shape) == 2
+        ).most_common(1)
+        return f"{self.layout.name} layout, {encoding}"
+
+    @property
+    def shapes(self) -> Shapes:
+        return self.layout.shapes
+
+    def read(self, name: str) -> Tensor:
+        """A canonical tensor, as floats on the host."""
+        recipe = self.layout.recipes[name]
+        pieces = {piece: self._read_stored(piece) for piece in recipe.pieces}
+        for copy, piece in recipe.copies.items():
+            if not torch.equal(self._read_stored(copy), pieces[piece]):
+                raise StartupError(f"{self.name}: {copy} must equal {piece}, whose copy it is")
+        first, *others = pieces.values()
+        tensor = torch.cat([first, *others]) if others else first
+        return (recipe.arrange(tensor) if recipe.arrange else tensor).view(self.shapes[name])
+
+    def _read_stored(self, name: str) -> Tensor:
+        tensor = self._decoded[name].read()
+        if not all(map(math.isfinite, torch.aminmax(tensor))):
+            raise StartupError(f"{self.name} is damaged: {name} holds NaN or infinite values")
+        return tensor
