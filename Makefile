@@ -38,10 +38,10 @@ $(VENV)/.product: pyproject.toml setup.py $(wildcard runtime/antiphon_runtime/ke
 	$(BIN)/pip install --quiet "$(TORCH)" --editable .
 	@touch $@
 
-# The reference pins an old torch, but runs on this one.
+# The references pin other versions of their dependencies, but run on these.
 $(VENV)/.development: $(VENV)/.product
 	$(BIN)/pip install --quiet --editable ".[dev]"
-	$(BIN)/pip install --quiet --no-deps moshi==0.2.13
+	$(BIN)/pip install --quiet --no-deps moshi==0.2.13 pocket-tts==4.0.1
 	@touch $@
 
 .tools/bin/buf:

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("helpers")
 
-from helpers import HIBIKI, MOSHI, PERSONAPLEX, STT_PREFIX, STT_VAD, serve  # noqa: E402
+from helpers import HIBIKI, MOSHI, PERSONAPLEX, POCKET_TTS, STT_PREFIX, STT_VAD, serve  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -37,5 +37,6 @@ def services_fixture(model):
 servers = services_fixture(MOSHI)
 personaplex = services_fixture(PERSONAPLEX)
 hibiki = services_fixture(HIBIKI)
+tts = services_fixture(POCKET_TTS)
 stt = services_fixture(STT_VAD)
 stt_with_prefix = services_fixture(STT_PREFIX)

@@ -20,12 +20,13 @@ from safetensors.numpy import load_file
 from antiphon import Session
 from antiphon.audio.source import AudioSource
 from antiphon.local import LocalServices
-from antiphon.v1 import codec_pb2, codec_pb2_grpc, lm_pb2, lm_pb2_grpc
+from antiphon.v1 import codec_pb2, codec_pb2_grpc, lm_pb2, lm_pb2_grpc, speech_pb2
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
 MOSHI = CASES / "moshi-pytorch-bf16"
 STT_VAD, STT_PREFIX = CASES / "stt-vad", CASES / "stt-prefix"
+POCKET_TTS = CASES / "pocket-tts"
 PERSONAPLEX, HIBIKI = CASES / "personaplex", CASES / "hibiki"
 SPEECH_FILE = CASES / "speech.wav"
 SPEECH = soundfile.read(SPEECH_FILE, dtype="float32")[0]
@@ -156,10 +157,12 @@ class RawStream:
     """One RPC through plain gRPC, with none of the client library's checks."""
 
     def __init__(self, servers, method):
-        is_lm = method == "Generate"
+        is_lm = method in ("Generate", "Speak")
         self._channel = grpc.insecure_channel(servers.lm if is_lm else servers.codec)
         stub = lm_pb2_grpc.LmServiceStub if is_lm else codec_pb2_grpc.CodecServiceStub
-        self._request = getattr(lm_pb2 if is_lm else codec_pb2, f"{method}Request")
+        self._request = getattr(
+            {"Generate": lm_pb2, "Speak": speech_pb2}.get(method, codec_pb2), f"{method}Request"
+        )
         self._feed = Feed()
         self.call = getattr(stub(self._channel), method)(iter(self._feed), timeout=60)
 
@@ -169,7 +172,7 @@ class RawStream:
 
     def configure(self, **config):
         self.send(config=config)
-        assert next(self.call).accepted.window > 0
+        assert next(self.call).HasField("accepted")
         return self
 
     def end(self):

@@ -5,12 +5,22 @@ import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-GATED = "owner/gated"
+
+def use_hub(server, tmp_path, monkeypatch):
+    """Points child processes at the mock, with an empty cache."""
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    monkeypatch.delenv("HF_TOKEN", raising=False)
 
 
 @contextlib.contextmanager
 def mock_hub(repositories):
-    """Serves folders as `id` or `id@revision`. Gives its URL, its downloads, and their gate."""
+    """Serves folders as `id` or `id@revision`; False in place of a folder is a gated repository.
+
+    Gives its URL, its downloads so far, and a gate for them.
+    """
     downloads, may_download = [], threading.Event()
     may_download.set()
 
@@ -22,7 +32,7 @@ def mock_hub(repositories):
                 repository = f"{repository}@{revision}"
                 if repository not in repositories:
                     return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
-            if repository == GATED:
+            if repositories.get(repository) is False:
                 return self._answer(403, {"X-Error-Code": "GatedRepo"})
             if repository not in repositories:
                 return self._answer(404, {"X-Error-Code": "RepoNotFound"})

@@ -23,7 +23,7 @@ from helpers import (
     tokens_of,
     wait_until,
 )
-from mock_hub import GATED, mock_hub
+from mock_hub import mock_hub, use_hub
 
 
 @pytest.fixture
@@ -34,13 +34,9 @@ def hub(tmp_path, monkeypatch):
     split = copy_model(MOSHI, tmp_path / "split", mimi_name="hf://owner/moshi/mimi.safetensors")
     (split / "mimi.safetensors").unlink()
     unnamed = copy_model(CASES / "moshi-mlx-q4", tmp_path / "unnamed", moshi_name=None)
-    folders = {"moshi": MOSHI, "bare": bare, "split": split, "moshi@q4": unnamed}
+    folders = {"moshi": MOSHI, "bare": bare, "split": split, "moshi@q4": unnamed, "gated": False}
     with mock_hub({f"owner/{name}": folder for name, folder in folders.items()}) as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        monkeypatch.delenv("HF_TOKEN", raising=False)
+        use_hub(server, tmp_path, monkeypatch)
         yield server
 
 
@@ -86,7 +82,10 @@ def test_without_a_config_the_published_names_and_shapes_are_assumed(hub, monkey
 
 @pytest.mark.parametrize(
     ("model", "phrases"),
-    [("owner/absent", ["owner/absent", "not found on the hub"]), (GATED, ["gated", "HF_TOKEN"])],
+    [
+        ("owner/absent", ["owner/absent", "not found on the hub"]),
+        ("owner/gated", ["gated", "HF_TOKEN"]),
+    ],
 )
 def test_a_missing_or_gated_repository_is_named(hub, model, phrases):
     assert_fails(antiphon("serve", "--model", model, "--codec-port", 0, "--lm-port", 0), *phrases)

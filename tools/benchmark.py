@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import random_model
-from peers import ours, personas, references
+from peers import ours, personas, references, speech
 from peers.timing import Job, Result, run_alone
 
 EAGER = {"NO_TORCH_COMPILE": "1"}
@@ -86,6 +86,9 @@ def run_contest(name: str, audio: Path, folder: Path, *, peers: bool) -> None:
     if name == "persona":
         personas.report(kept_model(folder, "personaplex-7b"))
         return
+    if name == "tts":
+        speech.report(folder, audio, peers=peers)
+        return
     contest = CONTESTS[name]
     model = kept_model(folder, contest.preset, contest.codec_only)
 
@@ -104,7 +107,7 @@ def run_contest(name: str, audio: Path, folder: Path, *, peers: bool) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("contests", nargs="+", choices=[*CONTESTS, "persona"])
+    parser.add_argument("contests", nargs="+", choices=[*CONTESTS, "persona", "tts"])
     parser.add_argument("--audio", type=Path, required=True, help="a recording of speech")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="kept for reuse")
     parser.add_argument("--no-peers", action="store_true", help="time only Antiphon")

@@ -8,12 +8,15 @@ import torch
 from antiphon_codec import layout as codec_layout
 from antiphon_codec import loading as codec_loading
 from antiphon_codec.config import MimiConfig
+from antiphon_codec.pocket.model import LatentConfig
 from antiphon_lm import budget
 from antiphon_lm import layout as lm_layout
 from antiphon_lm import loading as lm_loading
 from antiphon_lm.config import LmConfig
+from antiphon_lm.pocket.config import TtsConfig
 from antiphon_runtime.checkpoint.layouts import Shapes, count_parameters
 from antiphon_runtime.checkpoint.manifest import Manifest
+from antiphon_runtime.checkpoint.pocket import CODEC, LM, PocketCheckpoint, is_pocket_tts
 from antiphon_runtime.checkpoint.repository import File
 from antiphon_runtime.memory import Needs, gigabytes
 from antiphon_runtime.placement import Placement, choose_device
@@ -23,10 +26,40 @@ Report: TypeAlias = dict[str, Any]
 
 
 def describe_checkpoint(settings: Settings) -> Report:
-    manifest = Manifest.open(settings.model, settings.overrides)
-    callers, mimi = settings.slots or 1, MimiConfig.of(manifest)
     # A GPU may be asked about from a machine that has none.
     device = torch.device("cuda") if settings.device == "cuda" else choose_device(settings.device)
+    describe = _describe_pocket_tts if is_pocket_tts(settings.model) else _describe_moshi
+    (report, halves), callers = describe(settings, device), settings.slots or 1
+    for half in halves.values():
+        half["total_bytes"] = half["fixed_bytes"] + callers * half["bytes_per_caller"]
+    total = sum(half["total_bytes"] for half in halves.values())
+    return report | {"callers": callers, "total_bytes": total} | halves
+
+
+def _describe_pocket_tts(settings: Settings, device: torch.device) -> tuple[Report, Report]:
+    """Its sizes are only in its weights' file, so that is fetched."""
+    checkpoint = PocketCheckpoint.open(settings.model, settings.overrides)
+    codec, lm, file = LatentConfig.of(checkpoint), TtsConfig.of(checkpoint), checkpoint.weights
+    exact = Placement(device, "float32")
+    placement = Placement.choose(device, settings.precision, count_parameters(lm.shapes()))
+    needs = lm.needs(placement, int(settings.prompt_cache * 1e9))
+    halves = {
+        "codec": _half(
+            file,
+            lambda: checkpoint.half(CODEC, codec.shapes()),
+            codec.shapes(),
+            exact,
+            codec.needs(exact),
+        ),
+        "lm": _half(file, lambda: checkpoint.half(LM, lm.shapes()), lm.shapes(), placement, needs),
+    }
+    source = f"its tensors, and the settings of {checkpoint.variant.name}"
+    return {"model": checkpoint.name, "type": "pocket-tts", "configuration": source}, halves
+
+
+def _describe_moshi(settings: Settings, device: torch.device) -> tuple[Report, Report]:
+    manifest = Manifest.open(settings.model, settings.overrides)
+    mimi = MimiConfig.of(manifest)
     exact = Placement(device, "float32")
     halves = {
         "codec": _half(
@@ -47,16 +80,11 @@ def describe_checkpoint(settings: Settings) -> Report:
             placement,
             budget.device_needs(config, placement, lm_loading.prompt_cache_bytes(config, settings)),
         )
-    for half in halves.values():
-        half["total_bytes"] = half["fixed_bytes"] + callers * half["bytes_per_caller"]
     return {
         "model": manifest.repository.name,
         "type": manifest.config.get("model_type", "moshi"),
         "configuration": manifest.config_source,
-        "callers": callers,
-        "total_bytes": sum(half["total_bytes"] for half in halves.values()),
-        **halves,
-    }
+    }, halves
 
 
 def _half(

@@ -101,11 +101,12 @@ def _as_dict(answer: Any) -> dict[str, Any]:
 
 
 def _codec_rows(codec: codec_pb2.CodecServiceGetInfoResponse) -> dict[str, str]:
+    frames = f"{codec.default_codebooks} codebooks by default, up to {codec.max_codebooks}"
     return {
         "model": codec.model,
         "weights": _identity(codec.codec),
         "runs in": f"{codec.precision} on {codec.device}",
-        "codebooks": f"{codec.default_codebooks} by default, up to {codec.max_codebooks}",
+        "frames": f"latents of {codec.latent_size}" if codec.latent_size else frames,
         "encoding": _slots(codec.encode_slots),
         "decoding": _slots(codec.decode_slots),
     }
@@ -125,8 +126,10 @@ def _lm_rows(lm: lm_pb2.LmServiceGetInfoResponse) -> dict[str, str]:
     }
     if lm.HasField("transcription"):
         rows["text"] = f"{lm.transcription.delay_seconds:g} s behind, {lm.pause_heads} pause heads"
-    if lm.personas.voices:
-        rows["voices"] = ", ".join(lm.personas.voices)
+    if lm.HasField("speech"):
+        del rows["codebooks"], rows["window"]
+    if voices := lm.personas.voices or lm.speech.voices:
+        rows["voices"] = ", ".join(voices)
     return rows
 
 

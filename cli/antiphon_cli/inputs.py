@@ -57,15 +57,15 @@ def open_input(name: str, raw: Encoding | None, sample_rate: int | None) -> Iter
         with Microphone() as microphone:
             yield AudioInput(microphone)
     elif raw is None:
-        yield AudioInput(_standard_input() if name == STANDARD_STREAM else name)
+        yield AudioInput(standard_input() if name == STANDARD_STREAM else name)
     else:
         if sample_rate is None:
             sample_rate = SAMPLE_RATE if raw == "pcm16" else _TELEPHONE_RATE
-        with _standard_input() if name == STANDARD_STREAM else open_for_reading(name) as file:
+        with standard_input() if name == STANDARD_STREAM else open_for_reading(name) as file:
             yield AudioInput(iter(partial(file.read, 1 << 14), b""), sample_rate, raw)
 
 
-def _standard_input() -> IO[bytes]:
+def standard_input() -> IO[bytes]:
     # Unbuffered: a read returns what has come so far, and holds no lock that exit would wait for.
     stream = io.FileIO(sys.stdin.fileno(), closefd=False)
     stream.name = "standard input"

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from antiphon.errors import Error
-from antiphon_cli import codes, convert, info, serve, talk, transcribe
+from antiphon_cli import codes, convert, info, say, serve, talk, transcribe
 from antiphon_cli.terminal import report_error
 
 app = typer.Typer(
@@ -24,6 +24,8 @@ for command in (
     serve.serve,
     talk.talk,
     transcribe.transcribe,
+    say.say,
+    say.clone,
     codes.encode,
     codes.decode,
     info.info,

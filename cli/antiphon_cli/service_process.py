@@ -1,6 +1,7 @@
 """The life of a process that runs one service."""
 
 import asyncio
+import importlib
 import json
 import logging
 import os
@@ -16,6 +17,14 @@ from antiphon_runtime.settings import Settings
 
 if TYPE_CHECKING:
     from antiphon_runtime.server import Service
+
+# By the service's name, and whether the model is Pocket TTS.
+_SERVICES = {
+    ("codec", False): ("antiphon_codec.service", "CodecService"),
+    ("codec", True): ("antiphon_codec.pocket.service", "LatentCodecService"),
+    ("lm", False): ("antiphon_lm.service", "LmService"),
+    ("lm", True): ("antiphon_lm.pocket.service", "TtsService"),
+}
 
 
 def run_service(name: str, settings: Settings, child: bool) -> NoReturn:
@@ -43,13 +52,12 @@ def run_service(name: str, settings: Settings, child: bool) -> NoReturn:
 
 
 def _create(name: str, settings: Settings) -> "Service":
-    if name == "codec":
-        from antiphon_codec.service import CodecService
+    """Imports only the one service that is needed."""
+    from antiphon_runtime.checkpoint.pocket import is_pocket_tts
 
-        return CodecService(settings)
-    from antiphon_lm.service import LmService
-
-    return LmService(settings)
+    module, service = _SERVICES[name, is_pocket_tts(settings.model)]
+    created: Service = getattr(importlib.import_module(module), service)(settings)
+    return created
 
 
 async def _serve(name: str, service: "Service", child: bool) -> None:

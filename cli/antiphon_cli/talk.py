@@ -8,10 +8,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from antiphon import Chunk, InvalidInput, Session
-from antiphon.audio.devices import Speaker
-from antiphon.audio.writing import AudioSink, open_writer
 from antiphon_cli import options
 from antiphon_cli.inputs import INPUT_HELP, MICROPHONE, STANDARD_STREAM, default_input, open_input
+from antiphon_cli.outputs import open_sinks
 from antiphon_cli.terminal import note, printable
 
 
@@ -59,8 +58,6 @@ def talk(
     audio = None if one_way else audio or default_input()
     play = audio == MICROPHONE if play is None else play
     text_stream = sys.stderr if output == STANDARD_STREAM else sys.stdout
-    if output == STANDARD_STREAM and sys.stdout.isatty():
-        raise InvalidInput("standard output is a terminal; redirect it, or name a file")
     session = Session(
         codec,
         lm,
@@ -82,11 +79,7 @@ def talk(
         else:
             source = stack.enter_context(open_input(audio, raw, sample_rate))
             chunks = session.stream(source.pcm, source.sample_rate, encoding=source.encoding)
-        sinks: list[AudioSink] = []
-        if output:
-            sinks.append(stack.enter_context(open_writer(output)))
-        if play:
-            sinks.append(stack.enter_context(Speaker()))
+        sinks = open_sinks(stack, output, play)
         for chunk in stack.enter_context(contextlib.closing(chunks)):
             if not len(chunk.audio):
                 raise InvalidInput("this model does not speak; use `antiphon transcribe`")

@@ -13,6 +13,7 @@ from antiphon.codec import AsyncCodec
 from antiphon.frames import SAMPLE_RATE, Codes, Samples
 from antiphon.results import Chunk, Event
 from antiphon.session import AsyncSession, Info
+from antiphon.speech import Text
 from antiphon.steering import Injection
 from antiphon.threads import iterate_blocking, run_blocking
 from antiphon.transcription.turns import TurnRule
@@ -106,6 +107,16 @@ class Session(_Client[AsyncSession]):
             pcm, sample_rate, encoding=encoding, turns=turns, on_progress=on_progress
         )
         return iterate_blocking(events)
+
+    def speak(
+        self, text: Text, *, steps: int | None = None, spell_numbers: bool = True
+    ) -> Generator[Chunk, None, None]:
+        """Yields the speech of a text, or of its parts as they come, a sentence at a time."""
+        return iterate_blocking(self._twin.speak(text, steps=steps, spell_numbers=spell_numbers))
+
+    def save_voice(self, path: str | os.PathLike[str]) -> None:
+        """Clones the recording that is this session's voice, and saves it for use as a `voice`."""
+        run_blocking(self._twin.save_voice(path))
 
 
 class Codec(_Client[AsyncCodec]):

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +9,7 @@ from typing import Self
 import grpc
 import numpy as np
 
-from antiphon.codec import audio_messages, open_decoder, open_encoder, samples_of
+from antiphon.codec import audio_messages, open_decoder, open_encoder, with_audio
 from antiphon.errors import Mismatch
 from antiphon.frames import Samples, silence
 from antiphon.identity import check_codec
@@ -186,22 +185,14 @@ class Call:
         except grpc.aio.AioRpcError as error:
             raise self._lm.explain(error) from None
 
-    async def _with_audio(
+    def _with_audio(
         self, answers: AsyncIterable[lm_pb2.GeneratedFrame]
     ) -> AsyncIterator[tuple[lm_pb2.GeneratedFrame, Samples]]:
         if self._decoder is None:
-            async for answer in answers:
-                yield answer, np.zeros(0, dtype=np.float32)
-            return
-        undecoded: deque[lm_pb2.GeneratedFrame] = deque()
-
-        async def codes() -> AsyncIterator[CodeFrame]:
-            async for answer in answers:
-                undecoded.append(answer)
-                yield CodeFrame(codes=answer.codes)
-
-        async for audio in self._pipeline.through(self._decoder, codes()):
-            yield undecoded.popleft(), samples_of(audio)
+            return ((answer, np.zeros(0, dtype=np.float32)) async for answer in answers)
+        return with_audio(
+            self._pipeline, self._decoder, answers, lambda a: CodeFrame(codes=a.codes)
+        )
 
 
 async def _endless() -> AsyncGenerator[None, None]:

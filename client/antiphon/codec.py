@@ -1,7 +1,8 @@
 """The client of the codec service."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from antiphon.client import AsyncClient
 from antiphon.errors import InvalidInput
 from antiphon.frames import SAMPLE_RATE, WIRE_SAMPLE, Codes, Samples
 from antiphon.options import checked_integer
+from antiphon.pipeline import Item, Pipeline
 from antiphon.rpc import CODEC, Connection, FrameStream, connect, get_info
 from antiphon.threads import iterate
 from antiphon.v1 import codec_pb2
@@ -90,14 +92,38 @@ class AsyncCodec(AsyncClient):
                 yield samples_of(frame)
 
 
-async def open_encoder(codec: Connection, codebooks: int | None) -> FrameStream:
-    request = codec_pb2.EncodeRequest(config=codec_pb2.CodecConfig(codebooks=codebooks))
+async def open_encoder(
+    codec: Connection, codebooks: int | None = None, *, latents: bool = False
+) -> FrameStream:
+    config = codec_pb2.CodecConfig(codebooks=codebooks, latents=latents)
+    request = codec_pb2.EncodeRequest(config=config)
     return await FrameStream.open(codec, codec.stub.Encode(), request)
 
 
-async def open_decoder(codec: Connection, codebooks: int) -> FrameStream:
-    request = codec_pb2.DecodeRequest(config=codec_pb2.CodecConfig(codebooks=codebooks))
+async def open_decoder(
+    codec: Connection, codebooks: int | None = None, *, latents: bool = False
+) -> FrameStream:
+    config = codec_pb2.CodecConfig(codebooks=codebooks, latents=latents)
+    request = codec_pb2.DecodeRequest(config=config)
     return await FrameStream.open(codec, codec.stub.Decode(), request)
+
+
+async def with_audio(
+    pipeline: Pipeline,
+    decoder: FrameStream,
+    answers: AsyncIterable[Item],
+    to_decode: Callable[[Item], CodeFrame],
+) -> AsyncGenerator[tuple[Item, Samples], None]:
+    """Pairs each of the LM's answers with its sound."""
+    undecoded: deque[Item] = deque()
+
+    async def frames() -> AsyncGenerator[CodeFrame, None]:
+        async for answer in answers:
+            undecoded.append(answer)
+            yield to_decode(answer)
+
+    async for audio in pipeline.through(decoder, frames()):
+        yield undecoded.popleft(), samples_of(audio)
 
 
 async def audio_messages(frames: AsyncIterable[Samples]) -> AsyncGenerator[AudioFrame, None]:

@@ -15,6 +15,7 @@ WIRE_SAMPLE = np.dtype("<f4")
 MAX_AMPLITUDE = 16.0
 
 Samples: TypeAlias = NDArray[np.float32]
+Latent: TypeAlias = NDArray[np.float32]  # what Pocket TTS has in place of codes
 Codes: TypeAlias = NDArray[np.int64]
 
 

@@ -31,4 +31,5 @@ def _signature(file_name: str) -> str:
 
 def _describe(codec: CodecIdentity) -> str:
     digest = f"SHA-256 {codec.sha256[:12]}, " if codec.sha256 else ""
-    return f"{codec.file_name} ({digest}codebooks of {codec.codebook_size})"
+    frames = f"codebooks of {codec.codebook_size}" if codec.codebook_size else "latents"
+    return f"{codec.file_name} ({digest}{frames})"

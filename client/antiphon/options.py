@@ -9,6 +9,9 @@ from antiphon.errors import InvalidInput
 
 Precision: TypeAlias = Literal["auto", "float32", "bfloat16", "int8"]
 
+MOST_FLOW_STEPS = 64
+LONGEST_SPEECH = 50_000  # characters, which is about an hour
+
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _LONGEST_INJECTION = 4000  # characters
 
@@ -40,6 +43,13 @@ def checked_injection(text: str) -> str:
     if not checked_text("the text to inject", text).strip() or len(text) > _LONGEST_INJECTION:
         raise InvalidInput(f"the text to inject must have 1 to {_LONGEST_INJECTION:,} characters")
     return text
+
+
+def check_speech_length(characters: int) -> None:
+    if characters > LONGEST_SPEECH:
+        raise InvalidInput(
+            f"the text is too long: one utterance may have {LONGEST_SPEECH:,} characters"
+        )
 
 
 def checked_temperature(name: str, value: float | None) -> float | None:

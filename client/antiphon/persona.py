@@ -41,7 +41,10 @@ class Persona:
         if self._recording and not self._message.HasField("recording"):
             if not lm.HasField("personas"):
                 raise InvalidInput(f"{lm.model} takes no voice or prompt; PersonaPlex does")
-            samples = await read_recording(self._recording, lm.personas.max_length / FRAME_RATE)
+            longest = lm.personas.max_length / FRAME_RATE
+            samples = await read_recording(self._recording, longest + 1)
+            if len(samples) > longest * SAMPLE_RATE:
+                raise InvalidInput(f"{self._recording} is too long: a voice may last {longest:g} s")
             samples = await asyncio.to_thread(_at_training_loudness, samples, self._recording)
             codes = await AsyncCodec(",".join(codec_addresses)).encode(samples, lm.output_codebooks)
             self._message.recording.codes[:] = codes.ravel().tolist()
@@ -62,11 +65,9 @@ async def read_recording(path: Path, most_seconds: float) -> Samples:
     async with contextlib.aclosing(source.frames()) as reading:
         async for frame in reading:
             frames.append(frame)
-            if len(frames) > most_seconds * FRAME_RATE:
-                raise InvalidInput(
-                    f"{path} is too long for a voice: it may last {most_seconds:g} s"
-                )
-    return np.concatenate(frames)[: round(source.seconds * SAMPLE_RATE)]
+            if len(frames) >= most_seconds * FRAME_RATE:
+                break
+    return np.concatenate(frames)[: round(min(source.seconds, most_seconds) * SAMPLE_RATE)]
 
 
 def _at_training_loudness(samples: Samples, path: Path) -> Samples:

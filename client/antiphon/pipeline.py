@@ -53,7 +53,7 @@ class Pipeline:
 
     def through(self, stream: FrameStream, frames: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
         """Starts sending the frames, and gives the answers."""
-        self._start(stream.send(frames))
+        self.start(stream.send(frames))
         return stream.receive()
 
     async def results(self, last_stage: AsyncIterable[Item]) -> AsyncGenerator[Item, None]:
@@ -62,7 +62,7 @@ class Pipeline:
                 self._results.put_nowait(result)
             self._results.put_nowait(_END)
 
-        self._start(collect())
+        self.start(collect())
         while (result := await self._results.get()) is not _END:
             if isinstance(result, BaseException):
                 raise result
@@ -76,7 +76,9 @@ class Pipeline:
         if self._in_flight <= WINDOW // 2 or time.monotonic() - self._filled_at > _LONGEST_LULL:
             self._has_room.set()
 
-    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+    def start(self, job: Coroutine[Any, Any, None]) -> None:
+        """Runs a job until the call ends. Its failure ends the call."""
+
         def report(task: asyncio.Task[None]) -> None:
             if task.cancelled():
                 self._results.put_nowait(asyncio.CancelledError())

@@ -16,7 +16,7 @@ class Chunk:
     index: int  # from 0
     audio: Samples  # 1920 samples at 24 kHz
     text: str  # often empty: most frames are padding
-    text_token: int
+    text_token: int | None  # None in text-to-speech
     codes: Codes  # the Mimi codes of `audio`
     pause: NDArray[np.float32]  # for each pause head, the probability that the caller has paused
 

@@ -174,8 +174,8 @@ class FrameStream:
         stream = cls(connection, call, type(configuration))
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT):
-                await stream._write(configuration)
-                response = await stream._read()
+                await stream.write(configuration)
+                response = await stream.read()
         except TimeoutError:
             raise Unavailable(f"{connection} did not answer in {ANSWER_TIMEOUT} s") from None
         if response is None or not response.HasField("accepted"):
@@ -187,24 +187,24 @@ class FrameStream:
         index = 0
         async for frame in frames:
             frame.index = index
-            if not await self._write(self._request_type(frame=frame)):
+            if not await self.write(self._request_type(frame=frame)):
                 return
             index += 1
         await self._call.done_writing()
 
     async def receive(self) -> AsyncGenerator[Any, None]:
-        while (response := await self._read()) is not None:
+        while (response := await self.read()) is not None:
             yield response.frame
 
-    async def _write(self, request: Message) -> bool:
-        """False once the stream has ended. The reason is for `_read` to report."""
+    async def write(self, request: Message) -> bool:
+        """False once the stream has ended. The reason is for `read` to report."""
         try:
             await self._call.write(request)
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
             return False
         return True
 
-    async def _read(self) -> Any:
+    async def read(self) -> Any:
         try:
             response = await self._call.read()
         except grpc.aio.AioRpcError as error:

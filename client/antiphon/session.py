@@ -3,22 +3,28 @@
 import contextlib
 import os
 from collections.abc import AsyncGenerator, Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
 from antiphon.call import Call, CallOptions
 from antiphon.client import AsyncClient
+from antiphon.cloning import HeldVoice
+from antiphon.drafts import Draft
+from antiphon.errors import InvalidInput
 from antiphon.frames import SAMPLE_RATE
 from antiphon.options import checked_integer, checked_temperature
-from antiphon.persona import Persona
+from antiphon.persona import Persona, names_a_file
 from antiphon.results import Chunk, Event
 from antiphon.rpc import CODEC, LM, get_info
+from antiphon.speech import Text, Utterance, check_speaks_text, check_text
 from antiphon.steering import Helm, Injection, Steering
 from antiphon.transcription.feeder import Feeder, flushed
 from antiphon.transcription.transcriber import Transcriber
 from antiphon.transcription.turns import TurnRule
 from antiphon.v1 import codec_pb2, lm_pb2
+from antiphon.v1.speech_pb2 import SpeakConfig
 
 
 class Info(NamedTuple):
@@ -29,7 +35,7 @@ class Info(NamedTuple):
 class AsyncSession(AsyncClient):
     """Calls a model through a codec service and an LM service. `Session` is its blocking twin.
 
-    Each `stream` or `transcribe` is a new call, and several may run at once.
+    Each `stream`, `transcribe` or `speak` is a new call, and several may run at once.
 
     Args:
         codec, lm: `host:port`, or several joined by commas, to try in turn. The defaults are
@@ -40,7 +46,7 @@ class AsyncSession(AsyncClient):
         top_k, text_top_k: 0 admits every token. Unset, these take the model's defaults.
         seed: Fixes the random draws of each call.
         max_frames: Ends each call after this many frames.
-        voice: The name of one of the model's voices, or a recording's file.
+        voice: The name of one of the model's voices, or a recording's or a voice's file.
         prompt: The role for PersonaPlex to play.
     """
 
@@ -73,6 +79,16 @@ class AsyncSession(AsyncClient):
         max_frames = checked_integer("max_frames", max_frames, least=1)
         self._options = CallOptions(config, Persona(voice, prompt), max_frames)
         self._steering = Steering()
+        self._speech = SpeakConfig(
+            temperature=checked_temperature("temperature", temperature),
+            seed=checked_integer("seed", seed, bits=64),
+        )
+        self._has_prompt = prompt is not None
+        self._held_voice = None
+        if voice is not None and names_a_file(voice):
+            self._held_voice = HeldVoice(Path(voice))
+        elif voice is not None:
+            self._speech.voice_name = str(voice)
 
     async def info(self) -> Info:
         """What the two services say of their models and their free slots."""
@@ -135,6 +151,37 @@ class AsyncSession(AsyncClient):
                     on_progress(transcriber.seconds)
         for event in transcriber.finish():
             yield event
+
+    async def speak(
+        self, text: Text, *, steps: int | None = None, spell_numbers: bool = True
+    ) -> AsyncGenerator[Chunk, None]:
+        """Yields the speech of a text, or of its parts as they come, a sentence at a time.
+
+        More `steps` of the flow head take longer and may sound better. With `spell_numbers`, an
+        English model is given numbers, prices and percentages in words.
+        """
+        check_text(text)
+        if self._has_prompt:
+            raise InvalidInput("text-to-speech takes no prompt; give the text to `speak`")
+        config = SpeakConfig(
+            steps=checked_integer("steps", steps, least=1), keep_digits=not spell_numbers
+        )
+        config.MergeFrom(self._speech)
+        codec, lm = await self._addresses(CODEC), await self._addresses(LM)
+        async with self._new_pipeline() as pipeline:
+            utterance = await Utterance(pipeline, config, self._held_voice).open(codec, lm)
+            async for chunk in utterance.chunks(text, self._options.max_frames):
+                yield chunk
+
+    async def save_voice(self, path: str | os.PathLike[str]) -> None:
+        """Clones the recording that is this session's voice, and saves it for use as a `voice`."""
+        if self._held_voice is None:
+            raise InvalidInput("there is no recording to clone; give its file as the voice")
+        check_speaks_text(lm := await get_info(LM, await self._addresses(LM)))
+        await self._held_voice.announce(lm, await self._addresses(CODEC))
+        with Draft(Path(path)) as draft:
+            draft.file.write(self._held_voice.data)
+            draft.keep()
 
     @contextlib.asynccontextmanager
     async def _call(

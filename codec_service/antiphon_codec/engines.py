@@ -6,12 +6,16 @@ import numpy as np
 from torch import Tensor
 
 from antiphon.frames import FRAME_SAMPLES, Codes, Samples
-from antiphon_codec.mimi import MAX_STEP_FRAMES, Mimi
+from antiphon_codec.mimi import Mimi
+from antiphon_codec.stacks import MAX_STEP_FRAMES
 from antiphon_runtime.rows import Rows
 from antiphon_runtime.stepper import Array, StepperFactory, make_stepper, pool_size
 
-# Frame counts that the batcher may ask of one slot, the largest first.
-_STEP_FRAMES = [1 << power for power in reversed(range(MAX_STEP_FRAMES.bit_length()))]
+
+def step_sizes(slots: int) -> list[tuple[int, int]]:
+    """The frame counts that the batcher may ask of a slot, largest first, with their most rows."""
+    counts = [1 << power for power in reversed(range(MAX_STEP_FRAMES.bit_length()))]
+    return [(frames, slots if frames == 1 else MAX_STEP_FRAMES // frames) for frames in counts]
 
 
 class Encoder:
@@ -20,13 +24,13 @@ class Encoder:
     def __init__(self, mimi: Mimi, slots: int, stepper: StepperFactory = make_stepper) -> None:
         self.slots = slots
         self._mimi = mimi
-        self._state = mimi.new_encoder_state(pool_size(slots))
+        self._state = mimi.encoder.new_state(pool_size(slots))
         self._codebooks = np.ones(slots, dtype=np.int64)
         self._stepper = stepper(self._encode, slots, mimi.placement.device)
-        for frames in _STEP_FRAMES:
+        for frames, rows in step_sizes(slots):
             silence = np.zeros((1, frames, FRAME_SAMPLES), dtype=np.float32)
             codebooks = np.array([mimi.config.codebooks])
-            self._stepper.warm_up(silence, codebooks, most_rows=_most_rows(frames, slots))
+            self._stepper.warm_up(silence, codebooks, most_rows=rows)
 
     def reset(self, slot: int, options: int) -> None:
         self._state.reset(slot)
@@ -48,10 +52,10 @@ class Decoder:
     def __init__(self, mimi: Mimi, slots: int, stepper: StepperFactory = make_stepper) -> None:
         self.slots = slots
         self._mimi = mimi
-        self._state = mimi.new_decoder_state(pool_size(slots))
+        self._state = mimi.decoder.new_state(pool_size(slots))
         self._stepper = stepper(self._decode, slots, mimi.placement.device)
-        for frames in _STEP_FRAMES:
-            self._stepper.warm_up(self._no_codes(1, frames), most_rows=_most_rows(frames, slots))
+        for frames, rows in step_sizes(slots):
+            self._stepper.warm_up(self._no_codes(1, frames), most_rows=rows)
 
     def reset(self, slot: int, options: int) -> None:
         self._state.reset(slot)
@@ -68,7 +72,3 @@ class Decoder:
 
     def _decode(self, rows: Rows, codes: Tensor) -> tuple[Tensor]:
         return (self._mimi.decode(self._state, rows, codes),)
-
-
-def _most_rows(frames: int, slots: int) -> int:
-    return slots if frames == 1 else MAX_STEP_FRAMES // frames

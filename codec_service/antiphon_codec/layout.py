@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from antiphon_codec.config import MimiConfig
 from antiphon_runtime.checkpoint.layouts import Shapes
+from antiphon_runtime.plain_layers import layer_shapes
 
 
 @dataclass(frozen=True)
@@ -57,32 +58,29 @@ def codebook_names(config: MimiConfig) -> list[str]:
     return [f"quantizer.{name}._codebook" for name in ("rvq_first.vq.layers.0", *acoustic)]
 
 
-def tensor_shapes(config: MimiConfig) -> Shapes:
-    dim, resampling_kernel = config.dim, 2 * config.steps_per_frame
-    shapes: Shapes = {
-        DOWNSAMPLE: (dim, dim, resampling_kernel),
-        UPSAMPLE: (dim, 1, resampling_kernel),
-    }
-    for conv in _convolutions([*encoder_stages(config), *decoder_stages(config)]):
+def encoder_shapes(config: MimiConfig, outputs: int) -> Shapes:
+    downsampling: Shapes = {DOWNSAMPLE: (outputs, config.dim, 2 * config.steps_per_frame)}
+    return downsampling | _stack_shapes(config, "encoder", encoder_stages(config))
+
+
+def decoder_shapes(config: MimiConfig) -> Shapes:
+    upsampling: Shapes = {UPSAMPLE: (config.dim, 1, 2 * config.steps_per_frame)}
+    return upsampling | _stack_shapes(config, "decoder", decoder_stages(config))
+
+
+def _stack_shapes(config: MimiConfig, side: str, stages: list[StageSpec]) -> Shapes:
+    prefix = f"{side}_transformer.transformer"
+    shapes = layer_shapes(prefix, config.layers, config.dim, config.feedforward, config.layer_scale)
+    for conv in _convolutions(stages):
         channels = (conv.inputs, conv.outputs) if conv.transposed else (conv.outputs, conv.inputs)
         shapes[f"{conv.name}.weight"] = (*channels, conv.kernel)
         shapes[f"{conv.name}.bias"] = (conv.outputs,)
+    return shapes
 
-    layer: Shapes = {
-        "self_attn.in_proj_weight": (3 * dim, dim),
-        "self_attn.out_proj.weight": (dim, dim),
-        "linear1.weight": (config.feedforward, dim),
-        "linear2.weight": (dim, config.feedforward),
-    }
-    for branch in (1, 2):
-        layer[f"norm{branch}.weight"] = layer[f"norm{branch}.bias"] = (dim,)
-        if config.layer_scale:
-            layer[f"layer_scale_{branch}.scale"] = (dim,)
-    for side in ("encoder", "decoder"):
-        for index in range(config.layers):
-            prefix = f"{side}_transformer.transformer.layers.{index}"
-            shapes |= {f"{prefix}.{name}": shape for name, shape in layer.items()}
 
+def tensor_shapes(config: MimiConfig) -> Shapes:
+    dim = config.dim
+    shapes = encoder_shapes(config, dim) | decoder_shapes(config)
     for half in ("rvq_first", "rvq_rest"):
         shapes[f"quantizer.{half}.input_proj.weight"] = (config.codebook_dim, dim, 1)
         shapes[f"quantizer.{half}.output_proj.weight"] = (dim, config.codebook_dim, 1)

@@ -1,17 +1,16 @@
 """The gRPC face of the codec."""
 
 import grpc
-import numpy as np
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, SAMPLE_RATE, WIRE_SAMPLE, Codes, Samples
+from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE
 from antiphon.v1 import codec_pb2, codec_pb2_grpc
-from antiphon.v1.common_pb2 import AudioFrame, CodeFrame
+from antiphon_codec.calls import DecodeCall, EncodeCall
 from antiphon_codec.engines import Decoder, Encoder
 from antiphon_codec.loading import load_codec
-from antiphon_runtime.batcher import Batcher, Seat
+from antiphon_runtime.batcher import Batcher
 from antiphon_runtime.server import Service
-from antiphon_runtime.streams import Call, Context, describe_slots, parse_codes, serve_stream
+from antiphon_runtime.streams import Context, describe_slots, serve_stream
 
 
 class CodecService(Service):
@@ -44,58 +43,24 @@ class CodecService(Service):
         )
 
     async def Encode(self, _: object, context: Context) -> None:
-        def open_call(config: codec_pb2.CodecConfig) -> _EncodeCall:
-            return _EncodeCall(self._encoders.take(self._codebooks(config)))
+        def open_call(config: codec_pb2.CodecConfig) -> EncodeCall:
+            return EncodeCall(self._encoders.take(self._codebooks(config)))
 
         await serve_stream(context, codec_pb2.EncodeResponse, open_call, self.settings.idle_timeout)
 
     async def Decode(self, _: object, context: Context) -> None:
-        def open_call(config: codec_pb2.CodecConfig) -> _DecodeCall:
+        def open_call(config: codec_pb2.CodecConfig) -> DecodeCall:
             codebooks, size = self._codebooks(config), self._codec.identity.codebook_size
-            return _DecodeCall(self._decoders.take(codebooks), codebooks, size)
+            return DecodeCall(self._decoders.take(codebooks), codebooks, size)
 
         await serve_stream(context, codec_pb2.DecodeResponse, open_call, self.settings.idle_timeout)
 
     def _codebooks(self, config: codec_pb2.CodecConfig) -> int:
+        if config.latents:
+            raise InvalidInput(f"{self._codec.name} is a codec of codes, and has no latents")
         if not config.HasField("codebooks"):
             return self._codec.default_codebooks
         most = self._codec.mimi.config.codebooks
         if not 1 <= config.codebooks <= most:
             raise InvalidInput(f"codebooks must be from 1 to {most}, not {config.codebooks}")
         return config.codebooks
-
-
-class _EncodeCall(Call[Samples, Codes]):
-    def __init__(self, seat: Seat[Samples, Codes]) -> None:
-        self.seat = seat
-
-    def parse(self, frame: AudioFrame) -> Samples:
-        pcm, size = frame.pcm, FRAME_SAMPLES * WIRE_SAMPLE.itemsize
-        if len(pcm) != size:
-            raise InvalidInput(
-                f"frame {frame.index} has {len(pcm)} bytes; send {size}, which is "
-                f"{FRAME_SAMPLES} float32 samples"
-            )
-        samples = np.frombuffer(pcm, dtype=WIRE_SAMPLE)
-        peak = np.abs(samples).max()
-        if not np.isfinite(peak):
-            raise InvalidInput(f"frame {frame.index} has NaN or infinite samples")
-        if peak > MAX_AMPLITUDE:
-            raise InvalidInput(f"frame {frame.index} reaches {peak:g}; scale samples to -1 to 1")
-        return samples
-
-    def respond(self, index: int, answer: Codes) -> CodeFrame:
-        return CodeFrame(index=index, codes=answer.tolist())
-
-
-class _DecodeCall(Call[Codes, Samples]):
-    def __init__(self, seat: Seat[Codes, Samples], codebooks: int, codebook_size: int) -> None:
-        self.seat = seat
-        self._codebooks = codebooks
-        self._codebook_size = codebook_size
-
-    def parse(self, frame: CodeFrame) -> Codes:
-        return parse_codes(frame, self._codebooks, self._codebook_size)
-
-    def respond(self, index: int, answer: Samples) -> AudioFrame:
-        return AudioFrame(index=index, pcm=answer.astype(WIRE_SAMPLE, copy=False).tobytes())

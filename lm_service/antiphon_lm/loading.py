@@ -23,7 +23,7 @@ from antiphon_runtime.memory import available_bytes
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.settings import Settings
 
-_MEMORY_SHARE = 0.75  # of what the weights leave; the rest is for steps, and a codec beside it
+MEMORY_SHARE = 0.75  # of what the weights leave; the rest is for steps, and a codec beside it
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,6 @@ def _fit(config: LmConfig, placement: Placement, settings: Settings) -> tuple[in
     if layers:
         slots, offload = slots or 1, Offload(layers, choose_placement(config, "cpu", settings))
         on_host = budget.layer_needs(config, offload.placement, layers)
-        on_host.count_slots(slots, available_bytes(offload.placement.device), _MEMORY_SHARE)
+        on_host.count_slots(slots, available_bytes(offload.placement.device), MEMORY_SHARE)
     needs = budget.device_needs(config, placement, reserved, layers)
-    return needs.count_slots(slots, available, _MEMORY_SHARE), offload
+    return needs.count_slots(slots, available, MEMORY_SHARE), offload

@@ -13,8 +13,10 @@ from antiphon_runtime.batcher import Preparation
 from antiphon_runtime.cache import ByteLimitedCache
 from antiphon_runtime.rows import Rows
 
-# Frames in a piece. The smaller takes about as long as a live step, which may have to wait for it.
-_PIECE_ALONE, _PIECE_IN_COMPANY = 64, 16
+
+def piece_size(alone: bool) -> int:
+    """In frames. The smaller takes about as long as a live step, which may have to wait for it."""
+    return 64 if alone else 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +56,7 @@ class Prefiller:
             return True
         temporal, device = self._model.temporal, self._model.placement.device
         start = int(self._state[0].positions[slot])
-        piece = slice(start, start + (_PIECE_ALONE if alone else _PIECE_IN_COMPANY))
+        piece = slice(start, start + piece_size(alone))
         x = temporal.embed(tokens[piece].to(device))
         x[: len(embeddings[piece])] = embeddings[piece]
         temporal.advance(self._state, Rows(torch.tensor([slot], device=device)), x[None])

@@ -13,7 +13,7 @@ from antiphon_lm.loading import load_lm, prompt_cache_bytes
 from antiphon_lm.pacing import pace
 from antiphon_runtime.batcher import Batcher
 from antiphon_runtime.server import Service
-from antiphon_runtime.streams import Context, describe_slots, serve_stream
+from antiphon_runtime.streams import Context, describe_slots, reporting_errors, serve_stream
 
 
 class LmService(Service):
@@ -62,10 +62,12 @@ class LmService(Service):
         self, request: lm_pb2.PaceTextRequest, context: Context
     ) -> lm_pb2.PaceTextResponse:
         config = self._lm.model.config
-        try:
+        async with reporting_errors(context):
             if not config.kind.speaks:
                 raise InvalidInput(f"{self._lm.name} does not speak, so it cannot be given text")
             tokens = pace(request.text, self._lm.vocabulary, config.special_tokens)
-        except InvalidInput as error:
-            await context.abort(error.status, str(error))
         return lm_pb2.PaceTextResponse(tokens=tokens)
+
+    async def Speak(self, _: object, context: Context) -> None:
+        advice = f"{self._lm.name} is not a text-to-speech model; serve kyutai/pocket-tts"
+        await context.abort(InvalidInput.status, advice)

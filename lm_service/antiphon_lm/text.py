@@ -21,8 +21,8 @@ class Vocabulary:
             ) from error
         if count != size:
             raise StartupError(
-                f"{path} has {count} pieces, but the model's text_card is {size}; use the "
-                "tokenizer that belongs to this checkpoint"
+                f"{path} has {count} pieces, but the model has {size}; use the tokenizer "
+                "that belongs to this checkpoint"
             )
         self.pieces = [b"" if t in padding else _piece_bytes(tokenizer, t) for t in range(size)]
         self._tokenizer = tokenizer

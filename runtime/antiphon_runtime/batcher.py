@@ -172,10 +172,13 @@ class SlotPool(Generic[Options, Frame, Answer]):
     def free(self) -> int:
         return self.total - len(self._seats)
 
-    def take(self, options: Options) -> Seat[Frame, Answer]:
-        """Takes the lowest free slot, which keeps the state in use close together."""
+    def check_room(self) -> None:
         if not self.free:
             raise Busy(f"all {self.total} slots are taken; try again later, or raise --slots")
+
+    def take(self, options: Options) -> Seat[Frame, Answer]:
+        """Takes the lowest free slot, which keeps the state in use close together."""
+        self.check_room()
         slot = next(slot for slot in range(self.total) if slot not in self._seats)
         with self._work:
             seat = self._seats[slot] = Seat(self, slot, options)

@@ -1,9 +1,10 @@
 """The rules that every bidirectional RPC follows: configuration, acceptance, numbered frames."""
 
 import asyncio
+import contextlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Generic, TypeAlias
 
 import grpc
@@ -45,12 +46,19 @@ async def serve_stream(
     idle_timeout: float,
 ) -> None:
     """Runs one RPC to its end. `open_call` checks the configuration and takes a seat."""
-    try:
-        call = open_call(await _read_config(context, idle_timeout))
+    async with reporting_errors(context):
+        call = open_call(await read_config(context, idle_timeout))
         try:
             await _Stream(context, response_type, call, idle_timeout).run()
         finally:
             call.seat.release()
+
+
+@contextlib.asynccontextmanager
+async def reporting_errors(context: Context) -> AsyncIterator[None]:
+    """Ends the RPC with the status of any `Error`."""
+    try:
+        yield
     except Error as error:
         await context.abort(error.status, str(error))
 
@@ -90,7 +98,7 @@ class _Stream:
             for frame in call.lead_in():
                 await call.seat.put(frame)
             for index in itertools.count():
-                if index == call.max_frames or not (request := await _next_request(self._context)):
+                if index == call.max_frames or not (request := await next_request(self._context)):
                     break
                 await call.seat.put(call.parse(_frame_of(request, index)))
             call.seat.finish()
@@ -117,14 +125,18 @@ class _Stream:
                 continue
             if self._writing or self._call.seat.waits_for_caller:
                 lapse = "read no answer" if self._writing else "sent no frame"
-                raise Idle(
-                    f"the caller {lapse} for {self._idle_timeout:g} s, so its slot was freed; "
-                    "start a new stream, or raise --idle-timeout"
-                )
+                raise idle_error(lapse, self._idle_timeout)
             self._last_progress = self._clock()
 
 
-async def _next_request(context: Context) -> Any:
+def idle_error(lapse: str, seconds: float) -> Idle:
+    return Idle(
+        f"the caller {lapse} for {seconds:g} s, so its slot was freed; start a new stream, or "
+        "raise --idle-timeout"
+    )
+
+
+async def next_request(context: Context) -> Any:
     """The next message, or None once the caller has closed its side."""
     try:
         request = await context.read()
@@ -133,9 +145,9 @@ async def _next_request(context: Context) -> Any:
     return request if isinstance(request, Message) else None
 
 
-async def _read_config(context: Context, timeout: float) -> Any:
+async def read_config(context: Context, timeout: float) -> Any:
     try:
-        request = await asyncio.wait_for(_next_request(context), timeout)
+        request = await asyncio.wait_for(next_request(context), timeout)
     except TimeoutError:
         raise Idle(f"no configuration came in {timeout:g} s; send `config` first") from None
     if request is None or request.WhichOneof("kind") != "config":

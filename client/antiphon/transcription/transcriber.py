@@ -59,6 +59,7 @@ class Transcriber:
         return next((waiting.due + _LONGEST_WORD + 1 for waiting in markers), 0)
 
     def push(self, chunk: Chunk) -> list[Event]:
+        assert chunk.text_token is not None
         frame, self._frames = chunk.index, chunk.index + 1
         self.seconds = self.clock.read(frame / FRAME_RATE - self._delay)
         if self._turns and (pause := self._turns.push(frame, chunk.pause.tolist())):

@@ -11,7 +11,7 @@ class CodecServiceGetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class CodecServiceGetInfoResponse(_message.Message):
-    __slots__ = ("model", "codec", "sample_rate", "frame_samples", "max_codebooks", "default_codebooks", "precision", "device", "encode_slots", "decode_slots")
+    __slots__ = ("model", "codec", "sample_rate", "frame_samples", "max_codebooks", "default_codebooks", "precision", "device", "encode_slots", "decode_slots", "latent_size")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +22,7 @@ class CodecServiceGetInfoResponse(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ENCODE_SLOTS_FIELD_NUMBER: _ClassVar[int]
     DECODE_SLOTS_FIELD_NUMBER: _ClassVar[int]
+    LATENT_SIZE_FIELD_NUMBER: _ClassVar[int]
     model: str
     codec: _common_pb2.CodecIdentity
     sample_rate: int
@@ -32,13 +33,16 @@ class CodecServiceGetInfoResponse(_message.Message):
     device: str
     encode_slots: _common_pb2.Slots
     decode_slots: _common_pb2.Slots
-    def __init__(self, model: _Optional[str] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., sample_rate: _Optional[int] = ..., frame_samples: _Optional[int] = ..., max_codebooks: _Optional[int] = ..., default_codebooks: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., encode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., decode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ...) -> None: ...
+    latent_size: int
+    def __init__(self, model: _Optional[str] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., sample_rate: _Optional[int] = ..., frame_samples: _Optional[int] = ..., max_codebooks: _Optional[int] = ..., default_codebooks: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., encode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., decode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., latent_size: _Optional[int] = ...) -> None: ...
 
 class CodecConfig(_message.Message):
-    __slots__ = ("codebooks",)
+    __slots__ = ("codebooks", "latents")
     CODEBOOKS_FIELD_NUMBER: _ClassVar[int]
+    LATENTS_FIELD_NUMBER: _ClassVar[int]
     codebooks: int
-    def __init__(self, codebooks: _Optional[int] = ...) -> None: ...
+    latents: bool
+    def __init__(self, codebooks: _Optional[int] = ..., latents: bool = ...) -> None: ...
 
 class EncodeRequest(_message.Message):
     __slots__ = ("config", "frame")

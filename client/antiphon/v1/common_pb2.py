@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61ntiphon/v1/common.proto\x12\x0b\x61ntiphon.v1\"\x1a\n\x08\x41\x63\x63\x65pted\x12\x0e\n\x06window\x18\x01 \x01(\r\"(\n\nAudioFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0b\n\x03pcm\x18\x02 \x01(\x0c\")\n\tCodeFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05\x63odes\x18\x02 \x03(\x05\"$\n\x05Slots\x12\r\n\x05total\x18\x01 \x01(\r\x12\x0c\n\x04\x66ree\x18\x02 \x01(\r\"I\n\rCodecIdentity\x12\x11\n\tfile_name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x15\n\rcodebook_size\x18\x03 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61ntiphon/v1/common.proto\x12\x0b\x61ntiphon.v1\"\x1a\n\x08\x41\x63\x63\x65pted\x12\x0e\n\x06window\x18\x01 \x01(\r\"(\n\nAudioFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0b\n\x03pcm\x18\x02 \x01(\x0c\"O\n\tCodeFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05\x63odes\x18\x02 \x03(\x05\x12\x0e\n\x06latent\x18\x03 \x03(\x02\x12\x14\n\x0cstarts_piece\x18\x04 \x01(\x08\"$\n\x05Slots\x12\r\n\x05total\x18\x01 \x01(\r\x12\x0c\n\x04\x66ree\x18\x02 \x01(\r\"I\n\rCodecIdentity\x12\x11\n\tfile_name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x15\n\rcodebook_size\x18\x03 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,9 +36,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_AUDIOFRAME']._serialized_start=69
   _globals['_AUDIOFRAME']._serialized_end=109
   _globals['_CODEFRAME']._serialized_start=111
-  _globals['_CODEFRAME']._serialized_end=152
-  _globals['_SLOTS']._serialized_start=154
-  _globals['_SLOTS']._serialized_end=190
-  _globals['_CODECIDENTITY']._serialized_start=192
-  _globals['_CODECIDENTITY']._serialized_end=265
+  _globals['_CODEFRAME']._serialized_end=190
+  _globals['_SLOTS']._serialized_start=192
+  _globals['_SLOTS']._serialized_end=228
+  _globals['_CODECIDENTITY']._serialized_start=230
+  _globals['_CODECIDENTITY']._serialized_end=303
 # @@protoc_insertion_point(module_scope)

@@ -21,12 +21,16 @@ class AudioFrame(_message.Message):
     def __init__(self, index: _Optional[int] = ..., pcm: _Optional[bytes] = ...) -> None: ...
 
 class CodeFrame(_message.Message):
-    __slots__ = ("index", "codes")
+    __slots__ = ("index", "codes", "latent", "starts_piece")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
+    LATENT_FIELD_NUMBER: _ClassVar[int]
+    STARTS_PIECE_FIELD_NUMBER: _ClassVar[int]
     index: int
     codes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ...) -> None: ...
+    latent: _containers.RepeatedScalarFieldContainer[float]
+    starts_piece: bool
+    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., latent: _Optional[_Iterable[float]] = ..., starts_piece: bool = ...) -> None: ...
 
 class Slots(_message.Message):
     __slots__ = ("total", "free")

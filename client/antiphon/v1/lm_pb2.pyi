@@ -1,4 +1,5 @@
 from antiphon.v1 import common_pb2 as _common_pb2
+from antiphon.v1 import speech_pb2 as _speech_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -14,17 +15,19 @@ class ModelKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     MODEL_KIND_DIALOGUE: _ClassVar[ModelKind]
     MODEL_KIND_SPEECH_TO_TEXT: _ClassVar[ModelKind]
     MODEL_KIND_TRANSLATION: _ClassVar[ModelKind]
+    MODEL_KIND_TEXT_TO_SPEECH: _ClassVar[ModelKind]
 MODEL_KIND_UNSPECIFIED: ModelKind
 MODEL_KIND_DIALOGUE: ModelKind
 MODEL_KIND_SPEECH_TO_TEXT: ModelKind
 MODEL_KIND_TRANSLATION: ModelKind
+MODEL_KIND_TEXT_TO_SPEECH: ModelKind
 
 class LmServiceGetInfoRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class LmServiceGetInfoResponse(_message.Message):
-    __slots__ = ("model", "kind", "codec", "input_codebooks", "output_codebooks", "context_frames", "default_sampling", "precision", "device", "slots", "transcription", "pause_heads", "translation", "personas", "output_delay", "padding_token")
+    __slots__ = ("model", "kind", "codec", "input_codebooks", "output_codebooks", "context_frames", "default_sampling", "precision", "device", "slots", "transcription", "pause_heads", "translation", "personas", "output_delay", "padding_token", "speech")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +44,7 @@ class LmServiceGetInfoResponse(_message.Message):
     PERSONAS_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_DELAY_FIELD_NUMBER: _ClassVar[int]
     PADDING_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SPEECH_FIELD_NUMBER: _ClassVar[int]
     model: str
     kind: ModelKind
     codec: _common_pb2.CodecIdentity
@@ -57,7 +61,8 @@ class LmServiceGetInfoResponse(_message.Message):
     personas: Personas
     output_delay: int
     padding_token: int
-    def __init__(self, model: _Optional[str] = ..., kind: _Optional[_Union[ModelKind, str]] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., input_codebooks: _Optional[int] = ..., output_codebooks: _Optional[int] = ..., context_frames: _Optional[int] = ..., default_sampling: _Optional[_Union[Sampling, _Mapping]] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., transcription: _Optional[_Union[Transcription, _Mapping]] = ..., pause_heads: _Optional[int] = ..., translation: _Optional[_Union[Translation, _Mapping]] = ..., personas: _Optional[_Union[Personas, _Mapping]] = ..., output_delay: _Optional[int] = ..., padding_token: _Optional[int] = ...) -> None: ...
+    speech: _speech_pb2.Speech
+    def __init__(self, model: _Optional[str] = ..., kind: _Optional[_Union[ModelKind, str]] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., input_codebooks: _Optional[int] = ..., output_codebooks: _Optional[int] = ..., context_frames: _Optional[int] = ..., default_sampling: _Optional[_Union[Sampling, _Mapping]] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., transcription: _Optional[_Union[Transcription, _Mapping]] = ..., pause_heads: _Optional[int] = ..., translation: _Optional[_Union[Translation, _Mapping]] = ..., personas: _Optional[_Union[Personas, _Mapping]] = ..., output_delay: _Optional[int] = ..., padding_token: _Optional[int] = ..., speech: _Optional[_Union[_speech_pb2.Speech, _Mapping]] = ...) -> None: ...
 
 class Translation(_message.Message):
     __slots__ = ("end_token", "max_tail_frames")

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from antiphon.v1 import lm_pb2 as antiphon_dot_v1_dot_lm__pb2
+from antiphon.v1 import speech_pb2 as antiphon_dot_v1_dot_speech__pb2
 
 GRPC_GENERATED_VERSION = '1.73.1'
 GRPC_VERSION = grpc.__version__
@@ -50,6 +51,11 @@ class LmServiceStub(object):
                 request_serializer=antiphon_dot_v1_dot_lm__pb2.PaceTextRequest.SerializeToString,
                 response_deserializer=antiphon_dot_v1_dot_lm__pb2.PaceTextResponse.FromString,
                 _registered_method=True)
+        self.Speak = channel.stream_stream(
+                '/antiphon.v1.LmService/Speak',
+                request_serializer=antiphon_dot_v1_dot_speech__pb2.SpeakRequest.SerializeToString,
+                response_deserializer=antiphon_dot_v1_dot_speech__pb2.SpeakResponse.FromString,
+                _registered_method=True)
 
 
 class LmServiceServicer(object):
@@ -77,6 +83,13 @@ class LmServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Speak(self, request_iterator, context):
+        """Turns text, which may come in parts, into latents for `CodecService.Decode`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LmServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +107,11 @@ def add_LmServiceServicer_to_server(servicer, server):
                     servicer.PaceText,
                     request_deserializer=antiphon_dot_v1_dot_lm__pb2.PaceTextRequest.FromString,
                     response_serializer=antiphon_dot_v1_dot_lm__pb2.PaceTextResponse.SerializeToString,
+            ),
+            'Speak': grpc.stream_stream_rpc_method_handler(
+                    servicer.Speak,
+                    request_deserializer=antiphon_dot_v1_dot_speech__pb2.SpeakRequest.FromString,
+                    response_serializer=antiphon_dot_v1_dot_speech__pb2.SpeakResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +196,33 @@ class LmService(object):
             '/antiphon.v1.LmService/PaceText',
             antiphon_dot_v1_dot_lm__pb2.PaceTextRequest.SerializeToString,
             antiphon_dot_v1_dot_lm__pb2.PaceTextResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Speak(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/antiphon.v1.LmService/Speak',
+            antiphon_dot_v1_dot_speech__pb2.SpeakRequest.SerializeToString,
+            antiphon_dot_v1_dot_speech__pb2.SpeakResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -88,8 +88,8 @@ class Tensors:
             more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
             raise StartupError(
                 f"{name} does not match its configuration ({source}) in the {self.layout.name} "
-                f"layout: {'; '.join(problems[:3])}{more}. Use the config.json that belongs to "
-                "these weights"
+                f"layout: {'; '.join(problems[:3])}{more}. Use weights that are whole, with "
+                "the configuration that belongs to them"
             )
 
     def __str__(self) -> str:

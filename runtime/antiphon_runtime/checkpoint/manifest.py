@@ -10,7 +10,7 @@ from antiphon.errors import StartupError
 from antiphon.v1.common_pb2 import CodecIdentity
 from antiphon_runtime.checkpoint.containers import peek_keys
 from antiphon_runtime.checkpoint.fields import Fields
-from antiphon_runtime.checkpoint.repository import File, Folder, Repository, read_json
+from antiphon_runtime.checkpoint.repository import File, Repository, read_json
 from antiphon_runtime.checkpoint.rust_config import read_rust_config
 from antiphon_runtime.settings import Overrides
 
@@ -137,7 +137,7 @@ class Manifest:
 
     def _read_config(self) -> tuple[dict[str, Any], str]:
         if self._overrides.config_file:
-            file = self._given(self._overrides.config_file)
+            file = self.repository.given(self._overrides.config_file)
         else:
             files = map(self.repository.file, ("config.json", "config.toml"))
             if not (found := next(filter(File.exists, files), None)):
@@ -151,16 +151,9 @@ class Manifest:
 
     def _named(self, override: str | None, key: str) -> File | None:
         if override:
-            return self._given(override)
+            return self.repository.given(override)
         name = Fields(self.config, self.config_source).text(key, "")
         return self.repository.file(name) if name else None
-
-    def _given(self, name: str) -> File:
-        """A flag, unlike a configuration, may name any file on this machine."""
-        path = Path(name).expanduser()
-        if path.is_file() or path.is_absolute():
-            return File(Folder(path.parent), path.name)
-        return self.repository.file(name)
 
     def _may_be_the_lm(self, name: str) -> bool:
         if any(fnmatch(name, pattern) for pattern in _NOT_THE_LM):

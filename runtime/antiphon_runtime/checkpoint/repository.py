@@ -70,6 +70,12 @@ class Repository(ABC):
         elsewhere = _HUB_FILE.fullmatch(name)
         return File(HubRepository(elsewhere[1]), elsewhere[2]) if elsewhere else File(self, name)
 
+    def given(self, name: str) -> File:
+        """A flag, unlike a configuration, may name any file on this machine."""
+        path = Path(name).expanduser()
+        is_local = path.is_file() or path.is_absolute()
+        return File(Folder(path.parent), path.name) if is_local else self.file(name)
+
     @abstractmethod
     def has(self, name: str) -> bool: ...
 
@@ -98,7 +104,9 @@ class Folder(Repository):
         return self.local(name) is not None
 
     def names(self) -> list[str]:
-        paths = [*self._path.glob("*"), *self._path.glob("*/*")]  # deeper ones are not ours
+        # No deeper than a checkpoint goes, as the folder might be someone's home.
+        patterns = ("*", "*/*", "languages/*/*", "languages/*/*/*")
+        paths = (path for pattern in patterns for path in self._path.glob(pattern))
         return sorted(path.relative_to(self._path).as_posix() for path in paths if path.is_file())
 
     def local(self, name: str) -> Path | None:

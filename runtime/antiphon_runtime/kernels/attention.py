@@ -49,12 +49,12 @@ class AttentionCache:
     def position_bytes(self) -> int:
         return sum(ring[:, 0, :, 0].nbytes for ring in self.rings)
 
-    def reset(self, slot: int) -> None:
-        """Clears what the slot's last caller wrote: a mask would not hide a NaN."""
+    def reset(self, slot: int, keep: int = 0) -> None:
+        """Clears all but the slot's first positions: a mask would not hide a NaN."""
         filled = min(int(self.positions[slot]), self.shape.capacity)
         for ring in self.rings:
-            ring[:, slot, :, :filled] = 0
-        self.positions[slot] = 0
+            ring[:, slot, :, keep:filled] = 0
+        self.positions[slot] = keep
 
     def snapshot(self, slot: int) -> list[Tensor]:
         """A copy of each layer's keys and values, for a slot that has not yet wrapped around."""

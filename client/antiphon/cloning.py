@@ -1,0 +1,84 @@
+"""A Pocket TTS voice that the caller holds: a voice file, or a recording to clone."""
+
+import asyncio
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from antiphon import voice_file
+from antiphon.audio.files import open_for_reading
+from antiphon.audio.source import AudioSource, is_pipe
+from antiphon.codec import audio_messages, open_encoder
+from antiphon.errors import InvalidInput
+from antiphon.frames import SAMPLE_RATE, Latent, Samples
+from antiphon.identity import check_codec
+from antiphon.persona import read_recording
+from antiphon.pipeline import Pipeline
+from antiphon.rpc import CODEC, Connection, FrameStream, connect
+from antiphon.v1 import lm_pb2, speech_pb2
+
+_LONGEST_RECORDING = 30  # seconds; the rest is not used
+_BLOCK = SAMPLE_RATE // 50  # samples
+_QUIET = 10 ** (-35 / 20)  # of the loudest block's level
+_PAUSE_BLOCKS = 4
+
+
+class HeldVoice:
+    """Read or cloned for the first utterance, and kept for the later ones."""
+
+    def __init__(self, path: Path) -> None:
+        self.data = b""
+        self._path = path
+        self._announcement: speech_pb2.VoiceFile | None = None
+
+    async def announce(
+        self, lm: lm_pb2.LmServiceGetInfoResponse, codec_addresses: list[str]
+    ) -> speech_pb2.VoiceFile:
+        if self._announcement is None:
+            data = await asyncio.to_thread(self._read_voice_file, lm.speech.max_voice_bytes)
+            if data is None:
+                samples = await read_recording(self._path, _LONGEST_RECORDING)
+                latents = await _encode(end_on_a_pause(samples, self._path), lm, codec_addresses)
+                data = voice_file.pack(latents, lm.speech.voice_space)
+            digest = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()
+            self.data, self._announcement = (
+                data,
+                speech_pb2.VoiceFile(sha256=digest, size=len(data)),
+            )
+        return self._announcement
+
+    def _read_voice_file(self, most_bytes: int) -> bytes | None:
+        if is_pipe(self._path):
+            return None
+        with open_for_reading(self._path) as file:
+            if not voice_file.is_safetensors(file.read(9)):
+                return None
+        if self._path.stat().st_size > most_bytes:
+            raise InvalidInput(f"{self._path} is too large to be a voice of this model")
+        return self._path.read_bytes()
+
+
+def end_on_a_pause(samples: Samples, path: Path) -> Samples:
+    """The model goes on from the recording's end, so that must be a short, clean silence."""
+    blocks = samples[: len(samples) // _BLOCK * _BLOCK].reshape(-1, _BLOCK).copy()
+    levels = np.sqrt(np.mean(blocks**2, axis=1))
+    if not levels.any():
+        raise InvalidInput(f"{path} is silent; give a few seconds of speech as the voice")
+    blocks = blocks[: np.flatnonzero(levels > _QUIET * levels.max())[-1] + 1]
+    blocks[-1] *= np.linspace(1, 0, _BLOCK)
+    return np.pad(blocks.ravel(), (0, _PAUSE_BLOCKS * _BLOCK))
+
+
+async def _encode(
+    samples: Samples, lm: lm_pb2.LmServiceGetInfoResponse, addresses: list[str]
+) -> Latent:
+    async def open_stream(codec: Connection) -> FrameStream:
+        check_codec(codec.info.codec, lm.codec, str(codec), f"the LM {lm.model}")
+        return await open_encoder(codec, latents=True)
+
+    async with Pipeline() as pipeline:
+        encoder = await connect(pipeline.resources, CODEC, addresses, open_stream)
+        frames = pipeline.admit(AudioSource(samples, SAMPLE_RATE, "pcm16").frames())
+        answers = pipeline.results(pipeline.through(encoder, audio_messages(frames)))
+        return np.array([frame.latent async for frame in answers], dtype=np.float32)

@@ -1,0 +1,40 @@
+"""The file of a cloned Pocket TTS voice: safetensors, with the encoder's latents of a recording."""
+
+import json
+from typing import Any
+
+from safetensors.numpy import save
+
+from antiphon.errors import InvalidInput, Mismatch
+from antiphon.frames import Latent
+
+FORMAT, VERSION = "antiphon.voice", 1
+
+
+def pack(latents: Latent, voice_space: str) -> bytes:
+    """The same voice always gives the same bytes, by whose digest servers cache it."""
+    data = save({"latents": latents})
+    header, body = _split(data)
+    header["__metadata__"] = {"format": FORMAT, "version": str(VERSION), "voice_space": voice_space}
+    text = json.dumps(header).encode()  # the library would write the metadata in any order
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text + body
+
+
+def is_safetensors(start: bytes) -> bool:
+    return start[5:9] == b"\0\0\0{"
+
+
+def check_metadata(data: bytes, voice_space: str) -> None:
+    metadata = _split(data)[0].get("__metadata__") or {}
+    if metadata.get("format") != FORMAT:
+        raise InvalidInput("the file is not a voice; make one with `antiphon clone`")
+    if metadata.get("version") != str(VERSION):
+        raise InvalidInput("the voice file is in a later format; upgrade Antiphon")
+    if metadata.get("voice_space") != voice_space:
+        raise Mismatch("the voice was cloned for other weights; clone its recording again")
+
+
+def _split(data: bytes) -> tuple[dict[str, Any], bytes]:
+    end = 8 + int.from_bytes(data[:8], "little")
+    return json.loads(data[8:end]), data[end:]

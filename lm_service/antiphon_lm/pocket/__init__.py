@@ -1,0 +1,1 @@
+"""Pocket TTS: text in, and one latent out for each frame."""

@@ -1,0 +1,137 @@
+"""One `Speak` stream, from its acceptance on: text comes in, and frames go out."""
+
+import asyncio
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+
+from antiphon.errors import Idle, InvalidInput
+from antiphon.options import check_speech_length
+from antiphon.v1 import speech_pb2
+from antiphon.v1.common_pb2 import Accepted
+from antiphon_lm.pocket.engine import MOST_TOKENS, Piece, Spoken
+from antiphon_lm.pocket.splitting import Splitter
+from antiphon_lm.pocket.wording import Wording, is_short
+from antiphon_runtime.batcher import Seat
+from antiphon_runtime.streams import Context, idle_error, next_request
+
+_FRAMES_AHEAD = 2  # asked of the engine, so that its next step never waits for this loop
+_STALL = 1.0  # seconds after which a last full stop is taken to end a sentence
+
+
+class Utterance:
+    def __init__(
+        self,
+        context: Context,
+        config: speech_pb2.SpeakConfig,
+        wording: Wording,
+        seat: Seat[Piece | None, Spoken | None],
+        idle_timeout: float,
+    ) -> None:
+        self._context = context
+        self._config = config
+        self._wording = wording
+        self._seat = seat
+        self._idle_timeout = idle_timeout
+        self._splitter = Splitter(self._fits, wording.has_dotted_ordinals)
+        self._seed = config.seed if config.HasField("seed") else None
+        self._sent = 0  # frames
+        self._allowed: float = config.window or math.inf
+        self._news = asyncio.Event()
+
+    async def run(self) -> None:
+        tasks = [asyncio.create_task(job) for job in (self._speak(), self._read())]
+        try:
+            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                task.result()
+            await tasks[0]
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _read(self) -> None:
+        length, has_ended = 0, False
+        while request := await next_request(self._context):
+            kind = request.WhichOneof("kind")
+            if kind == "frames_read" and self._config.window:
+                self._allowed = request.frames_read + self._config.window
+            elif kind == "text" and not has_ended:
+                check_speech_length(length := length + len(request.text.text))
+                self._splitter.add(request.text.text)
+                if has_ended := request.text.last:
+                    self._splitter.close()
+            else:
+                raise InvalidInput("only text, until its last part, and frames_read may follow")
+            self._news.set()
+        self._splitter.close()
+        self._allowed = math.inf
+        self._news.set()
+
+    async def _speak(self) -> None:
+        await self._write(accepted=Accepted(window=self._config.window))
+        pieces, unsaid = 0, ""
+        while text := await self._next_piece():
+            unsaid += text
+            prepared = self._prepare(text)
+            if any(map(str.isalnum, prepared)) and (tokens := self._wording.encode(prepared)):
+                noise = np.random.default_rng(None if self._seed is None else [self._seed, pieces])
+                await self._say(Piece(tokens, 5 if is_short(prepared) else 3, noise), unsaid)
+                pieces, unsaid = pieces + 1, ""
+            await asyncio.sleep(0)  # a long run of punctuation must not hold the loop
+        if not pieces:
+            raise InvalidInput("the text is empty: it has no word or number to say")
+
+    async def _next_piece(self) -> str | None:
+        splitter, has_stalled = self._splitter, False
+        while not (piece := splitter.take(assume_space=has_stalled)) and not splitter.is_done:
+            if splitter.may_be_whole and not has_stalled:
+                has_stalled = not await self._has_news(_STALL)
+            elif not await self._has_news(self._idle_timeout):
+                raise self._idle("sent no text")
+            else:
+                has_stalled = False
+        return piece
+
+    async def _say(self, piece: Piece, text: str) -> None:
+        for step in (piece, *[None] * _FRAMES_AHEAD):
+            await self._seat.put(step)
+        first = self._sent
+        async for spoken in self._seat:
+            if spoken is None:  # asked for before the last piece was known to be over
+                continue
+            while self._sent >= self._allowed:
+                if not await self._has_news(self._idle_timeout):
+                    raise self._idle("read no answer")
+            frame = speech_pb2.SpokenFrame(index=self._sent, latent=spoken.latent.tolist())
+            if self._sent == first:
+                frame.starts_piece, frame.text = True, text
+            self._sent += 1
+            await self._write(frame=frame)
+            if spoken.is_last:
+                return
+            await self._seat.put(None)
+
+    def _prepare(self, text: str) -> str:
+        return self._wording.prepare(text, spell_numbers=not self._config.keep_digits)
+
+    def _fits(self, text: str) -> bool:
+        return len(self._wording.encode(self._prepare(text))) <= MOST_TOKENS
+
+    async def _has_news(self, seconds: float) -> bool:
+        self._news.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._news.wait()
+        return self._news.is_set()
+
+    async def _write(self, **fields: Any) -> None:
+        try:
+            async with asyncio.timeout(self._idle_timeout):
+                await self._context.write(speech_pb2.SpeakResponse(**fields))
+        except TimeoutError:
+            raise self._idle("read no answer") from None
+
+    def _idle(self, lapse: str) -> Idle:
+        return idle_error(lapse, self._idle_timeout)
