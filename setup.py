@@ -8,7 +8,7 @@ setup(
     ext_modules=[
         Extension(
             "antiphon_runtime.kernels.native._kernels",
-            sources=[f"{KERNELS}/attention.c", f"{KERNELS}/windows.c"],
+            sources=[f"{KERNELS}/{name}.c" for name in ("attention", "matmul", "windows")],
             depends=[f"{KERNELS}/simd.h"],
             # OpenMP is not linked in: the kernels take torch's copy, and so share its threads.
             extra_compile_args=["-O3", "-fopenmp", "-fno-trapping-math"],

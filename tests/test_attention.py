@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from antiphon_runtime.kernels import native
-from antiphon_runtime.kernels.attention import AttentionCache, AttentionShape
+from antiphon_runtime.kernels.attention import AttentionCache
+from antiphon_runtime.kernels.ring import AttentionShape
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.rows import Rows
 from helpers import decibels
@@ -48,7 +49,7 @@ def attend_to_history(qkv):
     return (scores.softmax(-1) @ v).transpose(0, 1).flatten(1)
 
 
-@pytest.mark.parametrize(("precision", "floor"), [("float32", 100), ("bfloat16", 35)])
+@pytest.mark.parametrize(("precision", "floor"), [("float32", 100), ("bfloat16", 35), ("int8", 35)])
 def test_any_mix_of_slots_and_steps_gives_each_stream_its_own_result(fixed, precision, floor):
     chance, generator = random.Random(0), torch.Generator().manual_seed(0)
     cache, histories = new_cache(7, precision), [torch.zeros(0, 3 * DIM)] * 7
@@ -75,7 +76,7 @@ def test_a_nan_reaches_neither_a_neighbour_nor_the_slots_next_caller(fixed):
 @pytest.mark.parametrize("fixed", ["native", "filled"], indirect=True)
 def test_unfilled_cache_and_other_slots_are_not_read(fixed):
     cache, qkv = new_cache(3), torch.randn(1, 2, 3 * DIM)
-    cache.rings[0].fill_(torch.nan)
+    cache.rings[0].values.fill_(torch.nan)
     assert decibels(attend(cache, [1], qkv, fixed)[0], attend_to_history(qkv[0])) > 100
 
 
@@ -88,7 +89,7 @@ def test_attention_is_as_exact_after_a_month_as_at_the_start():
 
 
 @pytest.mark.parametrize("head_dim", [2, 20, 64, 128])
-@pytest.mark.parametrize(("precision", "floor"), [("float32", 100), ("bfloat16", 35)])
+@pytest.mark.parametrize(("precision", "floor"), [("float32", 100), ("bfloat16", 35), ("int8", 35)])
 def test_the_kernels_agree_at_every_head_size(head_dim, precision, floor):
     shape = AttentionShape(1, 2, head_dim, context=40, max_period=1e4, max_steps=8)
     caches = [AttentionCache(shape, 3, Placement(torch.device("cpu"), precision)) for _ in "ab"]

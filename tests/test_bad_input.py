@@ -8,10 +8,10 @@ import grpc
 import numpy as np
 import pytest
 
-import random_model
 from antiphon import Busy, Codec, Error, InvalidInput, Mismatch, Session, Unavailable
 from antiphon.identity import check_codec
 from antiphon.v1.common_pb2 import CodecIdentity
+from antiphon_cli import random_model
 from helpers import (
     FRAMES,
     GREEDY,

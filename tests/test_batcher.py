@@ -83,7 +83,7 @@ def test_frames_that_come_in_a_burst_share_a_step(monkeypatch):
     engine = Sums()
 
     async def scenario(pool):
-        seats, pool.step_seconds = [pool.take(0) for _ in range(3)], 600
+        seats, pool._step_seconds = [pool.take(0) for _ in range(3)], 600
         for seat in seats:
             await asyncio.sleep(0.02)
             await seat.put(1)

@@ -14,9 +14,9 @@ import torch
 from safetensors.numpy import load_file
 from sentencepiece import SentencePieceProcessor
 
-import random_model
 from antiphon import AsyncSession, Busy, Codec, Error, Idle, InvalidInput, Session
 from antiphon.pipeline import WINDOW
+from antiphon_cli import random_model
 from helpers import (
     EXPECTED,
     FRAMES,

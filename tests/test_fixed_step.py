@@ -11,12 +11,14 @@ from antiphon_codec.engines import Decoder, Encoder
 from antiphon_codec.loading import load_codec
 from antiphon_lm.engine import CallOptions, Input, LmEngine
 from antiphon_lm.loading import load_lm
+from antiphon_lm.pocket.engine import TtsEngine
 from antiphon_lm.sampling import Sampling
 from antiphon_runtime.kernels import linear, native
 from antiphon_runtime.rows import Rows
 from antiphon_runtime.settings import Settings
 from antiphon_runtime.stepper import PaddedStepper, bucket_sizes, make_stepper
-from helpers import EXPECTED, FRAMES, MOSHI, decibels
+from helpers import EXPECTED, FRAMES, HIBIKI, MOSHI, POCKET_TTS, decibels
+from loaded import load_tts_model
 
 SLOTS = 7
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -96,21 +98,27 @@ class FakeTensorStepper:
             FakeTensorStepper.steps_run += 1
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8", "int4"])
 def test_a_fixed_step_reads_nothing_back_to_the_host(monkeypatch, precision):
-    monkeypatch.setattr(linear, "onednn_runs", lambda _: False)  # as on a GPU
+    monkeypatch.setattr(linear, "best_kernel", linear.twin_kernel)  # as on a GPU
     monkeypatch.setattr(FakeTensorStepper, "steps_run", 0)
     LmEngine(load_lm(settings("cpu", precision)).model, SLOTS, FakeTensorStepper)
     mimi = load_codec(settings("cpu", precision)).mimi
     Encoder(mimi, SLOTS, FakeTensorStepper)
     Decoder(mimi, SLOTS, FakeTensorStepper)
-    assert FakeTensorStepper.steps_run == 2 * (1 + 5 + 5)
+    TtsEngine(load_tts_model(POCKET_TTS, precision), SLOTS, FakeTensorStepper)
+    LmEngine(
+        load_lm(Settings(str(HIBIKI), device="cpu", precision=precision)).model,
+        2,
+        FakeTensorStepper,
+    )
+    assert FakeTensorStepper.steps_run == 2 * (1 + 5 + 5 + 1 + 1)
 
 
 def test_fake_tensors_do_catch_a_step_that_reads_back(monkeypatch):
     monkeypatch.setitem(FakeTensorStepper.warm_up.__kwdefaults__, "fixed", False)
     monkeypatch.setattr(native, "available", lambda: False)
-    monkeypatch.setattr(linear, "onednn_runs", lambda _: False)
+    monkeypatch.setattr(linear, "best_kernel", linear.twin_kernel)
     with pytest.raises(Exception, match=r"(?i)local_scalar|data.?dependent|tolist"):
         LmEngine(load_lm(settings("cpu")).model, SLOTS, FakeTensorStepper)
 

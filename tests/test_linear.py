@@ -1,4 +1,4 @@
-"""The packed matrix kernels against their twins."""
+"""The packed matrix kernels against their twins, and what quantisation does to outliers."""
 
 import os
 import subprocess
@@ -6,12 +6,17 @@ import sys
 
 import pytest
 import torch
+from torch.nn import functional as F
 
-from antiphon_runtime.kernels import linear
+from antiphon_lm.layers import FusedLayer, load_layer_sets
+from antiphon_runtime.checkpoint.weights import Weights
+from antiphon_runtime.kernels import linear, native
+from antiphon_runtime.kernels.quantization import quantize, quantize_rows
 from antiphon_runtime.placement import Placement
 from helpers import decibels
 
-SHAPES = [(1, 7, 64), (3, 64, 1), (2, 97, 33), (16, 512, 1536), (130, 2048, 512)]
+SHAPES = [(1, 7, 64), (3, 64, 1), (2, 97, 33), (7, 512, 1536), (130, 2048, 512)]
+needs_native = pytest.mark.skipif(not native.has_matmul(), reason="this CPU has no AVX-512 VNNI")
 
 
 def operands(rows, inputs, outputs):
@@ -20,49 +25,87 @@ def operands(rows, inputs, outputs):
     return [torch.randn(shape, generator=generator) for shape in shapes]
 
 
-def pack(weight, bias, precision):
-    return linear.pack_linear(weight, bias, Placement(torch.device("cpu"), precision))
+def on_cpu(precision):
+    return Placement(torch.device("cpu"), precision)
+
+
+def pack(weight, precision):
+    return linear.pack_linear(weight, None, on_cpu(precision))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("with_native", [True, False], ids=["native", "portable"])
 @pytest.mark.parametrize(
     ("precision", "to_twin", "to_exact"),
-    [("float32", 110, 110), ("bfloat16", 45, 38), ("int8", 65, 35)],
+    [("float32", 110, 110), ("bfloat16", 45, 38), ("int8", 65, 35), ("int4", 35, 15)],
 )
 def test_kernel_agrees_with_its_twin_and_the_exact_product(
-    monkeypatch, shape, precision, to_twin, to_exact
+    monkeypatch, shape, with_native, precision, to_twin, to_exact
 ):
-    x, weight, bias = operands(*shape)
-    result = pack(weight, bias, precision)(x)
-    monkeypatch.setattr(linear, "onednn_runs", lambda _: False)
-    twin = pack(weight, bias, precision)
-    assert isinstance(twin, linear.PlainLinear | linear.PlainInt8Linear)
-    assert result.dtype == twin(x).dtype == torch.float32
-    assert decibels(result, twin(x)) > to_twin
+    if not with_native:
+        monkeypatch.setattr(native, "has_matmul", lambda: False)
+    (x, weight, bias), placement = operands(*shape), on_cpu(precision)
+    result, twin = (
+        linear.pack_with(kernel, weight, bias, placement)(x)
+        for kernel in (linear.best_kernel.__wrapped__(placement), linear.twin_kernel(placement))
+    )
+    assert result.dtype == twin.dtype == torch.float32
+    assert decibels(result, twin) > to_twin
     assert decibels(result, x.double() @ weight.double().T + bias) > to_exact
 
 
-def test_int8_rows_do_not_affect_each_other():
+@needs_native
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_fused_layer_equals_its_parts(monkeypatch, precision):
+    shapes = {"self_attn.in_proj_weight": (120, 40), "self_attn.out_proj.weight": (40, 40)}
+    shapes |= {"g.linear_in.weight": (140, 40), "g.linear_out.weight": (40, 70)}
+    torch.manual_seed(0)
+    tensors = {name: torch.randn(s) for name, s in shapes.items()}
+    tensors |= {f"norm{n}.alpha": torch.rand(1, 1, 40) for n in (1, 2)}
+    tensors["g.linear_in.weight"][:, 3] *= 20
+    weights, x = Weights(tensors.get, on_cpu(precision)), 3 * torch.randn(6, 40)
+    (fused,) = load_layer_sets(weights, ["g"], 1e-5)
+    monkeypatch.setattr(linear, "best_kernel", linear.twin_kernel)
+    (plain,) = load_layer_sets(weights, ["g"], 1e-5)
+    assert isinstance(fused, FusedLayer) and not isinstance(plain, FusedLayer)
+    assert decibels(*(layer(x, lambda qkv: F.tanh(qkv[:, ::3])) for layer in (fused, plain))) > 60
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_quantised_rows_do_not_affect_each_other(precision):
     x, weight, _ = operands(4, 256, 64)
     x[1] *= 1e6
     x[2] = 0
     x[3] = torch.nan
-    kernel = pack(weight, None, "int8")
+    kernel = pack(weight, precision)
     assert decibels(kernel(x)[0], kernel(x[:1])[0]) > 110
     assert kernel(x)[2].abs().max() < 1e-20
 
 
-def test_an_outlier_channel_does_not_swamp_int8_activations():
+@pytest.mark.parametrize(("precision", "floor"), [("int8", 35), ("int4", 19)])
+def test_outlier_channels_do_not_swamp_the_rest(precision, floor):
+    """The outliers meet zeros, so each result is made of the ordinary channels alone."""
     x, weight, _ = operands(4, 1024, 256)
-    x[:, 5], weight[:, 5] = 300, 0  # so the result is made of the small channels alone
-    assert decibels(pack(weight, None, "int8")(x), x @ weight.T) > 35
+    x[:, 5], weight[:, 5] = 300, 0
+    assert decibels(pack(weight, precision)(x), x @ weight.T) > floor
+    x[:, 7::32] = 0
+    weight[:, 7::32] *= 50
+    assert decibels(pack(weight, precision)(x), x @ weight.T) > floor
+    weight[9] *= 1000
+    assert decibels(pack(weight, precision)(x)[:, 10:], (x @ weight.T)[:, 10:]) > floor
+
+
+def test_weights_that_were_stored_in_8_bits_are_not_rounded_again():
+    integers, scales = quantize_rows(operands(1, 300, 200)[1])
+    assert torch.equal(quantize(integers * scales[:, None], 8).integers, integers)
 
 
 @pytest.mark.parametrize("instructions", ["AVX2", "AVX512_CORE"])
 def test_kernels_hold_on_cpus_without_vnni_or_bfloat16(instructions):
+    torch_level = {"AVX2": {"ATEN_CPU_CAPABILITY": "avx2"}}.get(instructions, {})
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", __file__, "-k", "agrees_with_its_twin"],
-        env=os.environ | {"ONEDNN_MAX_CPU_ISA": instructions},
+        [sys.executable, "-m", "pytest", "-q", __file__, "-k", "agrees_with_its_twin and portable"],
+        env=os.environ | {"ONEDNN_MAX_CPU_ISA": instructions} | torch_level,
         capture_output=True,
         text=True,
     )

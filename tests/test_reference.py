@@ -8,9 +8,9 @@ import pytest
 import soxr
 import torch
 
-import random_model
 from antiphon import Codec
 from antiphon.audio.files import AudioFile
+from antiphon_cli import random_model
 from antiphon_codec import layout as codec_layout
 from antiphon_codec.config import MimiConfig
 from antiphon_lm import layout as lm_layout
@@ -145,7 +145,9 @@ def test_a_long_conversation_equals_the_references(tmp_path, lm, mimi):
     assert decibels(audio, codec.decode(expected[:, 1:])[0, 0]) > 60
 
 
-@pytest.mark.parametrize(("precision", "floor"), [("float32", 100), ("bfloat16", 35), ("int8", 30)])
+@pytest.mark.parametrize(
+    ("precision", "floor"), [("float32", 100), ("bfloat16", 35), ("int8", 30), ("int4", 12)]
+)
 def test_each_precision_stays_near_the_references_output(tmp_path, precision, floor):
     folder = random_model.write_checkpoint(tmp_path, *random_model.PRESETS["small"])
     tokens = torch.randint(64, (1, 17, 30), generator=torch.Generator().manual_seed(0))

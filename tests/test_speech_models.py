@@ -14,16 +14,13 @@ from sentencepiece import SentencePieceProcessor
 from antiphon import InvalidInput, StartupError
 from antiphon_cli.checkpoint_report import describe_checkpoint
 from antiphon_cli.gguf_export import write_gguf
-from antiphon_lm.pocket.config import TtsConfig
 from antiphon_lm.pocket.engine import Piece, SpeechOptions, TtsEngine
-from antiphon_lm.pocket.model import TtsModel
 from antiphon_lm.pocket.voices import parse_voice
-from antiphon_runtime.checkpoint.pocket import LM, UNGATED, PocketCheckpoint
-from antiphon_runtime.checkpoint.weights import open_weights
-from antiphon_runtime.placement import Placement
-from antiphon_runtime.settings import Overrides, Settings
+from antiphon_runtime.checkpoint.pocket import LM, UNGATED
+from antiphon_runtime.settings import Settings
 from antiphon_runtime.stepper import PaddedStepper, make_stepper
 from helpers import CASES, POCKET_TTS, SPEECH, SPEECH_FILE, antiphon, decibels, serve
+from loaded import load_tts_model, open_checkpoint
 from mock_hub import mock_hub, use_hub
 
 TEXT = "Hello world, the quick brown fox."
@@ -35,21 +32,9 @@ def audio_of(session, text=TEXT, **options):
     return np.concatenate([chunk.audio for chunk in session.speak(text, **options)])
 
 
-def open_checkpoint(folder):
-    return PocketCheckpoint.open(str(folder), Overrides())
-
-
-def load_model(folder):
-    config = TtsConfig.of(checkpoint := open_checkpoint(folder))
-    with open_weights(
-        checkpoint.half(LM, config.shapes()), Placement.choose("cpu", "auto")
-    ) as weights:
-        return TtsModel(config, weights)
-
-
 @pytest.mark.parametrize("stepper", [make_stepper, PaddedStepper])
 def test_the_cases_noise_gives_its_latents(stepper):
-    model = load_model(POCKET_TTS)
+    model = load_tts_model(POCKET_TTS)
     engine, rows = TtsEngine(model, 6, stepper), iter(EXPECTED["noise"].numpy())
     voice = parse_voice((POCKET_TTS / "voice.safetensors").read_bytes(), model)
     given, tokens = (

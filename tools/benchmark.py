@@ -1,6 +1,6 @@
 """Times Antiphon beside Kyutai's packages on the CPU, at full size, with random weights.
 
-python tools/benchmark.py mimi moshi stt --audio speech.wav
+python tools/benchmark.py mimi stt moshi persona tts transport --audio speech.wav
 """
 
 import argparse
@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import random_model
-from peers import ours, personas, references, speech
+from antiphon.options import Precision
+from antiphon_cli.random_model import kept_checkpoint
+from peers import ours, personas, references, speech, transport
+from peers.floor import Machine, floor_milliseconds
 from peers.timing import Job, Result, run_alone
 
 EAGER = {"NO_TORCH_COMPILE": "1"}
@@ -24,14 +26,18 @@ class Contender:
 
 
 @dataclass(frozen=True)
+class Setting:
+    precision: Precision | None  # None runs Mimi alone
+    full_window: bool = False
+
+
+@dataclass(frozen=True)
 class Contest:
-    preset: str
-    streams: tuple[int, ...]
-    ours: Contender
+    shape: str
+    settings: dict[int, list[Setting]]  # ours, for each stream count
     peers: list[Contender]
-    frames: int  # enough for ours to fill much of a window, whose length it pays for
+    frames: int
     peer_frames: int  # the peers attend over their whole window from the first frame
-    codec_only: bool = False
 
 
 def moshi_settings(name: str, run: Callable[[Job], Result]) -> list[Contender]:
@@ -42,75 +48,80 @@ def pipeline_settings(dtype: str) -> list[Contender]:
     return moshi_settings(f"moshi {dtype}", partial(references.moshi_pipeline, dtype=dtype))
 
 
+INT8 = [Setting("int8"), Setting("int8", full_window=True)]
 CONTESTS = {
     "mimi": Contest(
         "moshi-7b",
-        streams=(1, 16),
-        ours=Contender("Antiphon float32", ours.codec_engines),
+        settings={1: [Setting(None)], 16: [Setting(None)]},
         peers=[
             *moshi_settings("moshi float32", references.moshi_codec),
             Contender("rustymimi float32", references.rustymimi_codec),
         ],
         frames=250,
-        peer_frames=20,
-        codec_only=True,
+        peer_frames=12,
     ),
     "moshi": Contest(
         "moshi-7b",
-        streams=(1,),
-        ours=Contender("Antiphon int8, gRPC", partial(ours.services, precision="int8")),
+        settings={1: [*INT8, Setting("int4")]},
         peers=pipeline_settings("bfloat16"),  # in float32 it would need 31 GB
-        frames=100,
-        peer_frames=5,
+        frames=30,
+        peer_frames=4,
     ),
     "stt": Contest(
         "stt-1b",
-        streams=(1, 4, 16),
-        ours=Contender("Antiphon int8, gRPC", partial(ours.services, precision="int8")),
+        settings={1: [*INT8, Setting("bfloat16")], 4: INT8, 16: INT8},
         peers=[*pipeline_settings("bfloat16"), *pipeline_settings("float32")],
-        frames=125,
-        peer_frames=8,
+        frames=60,
+        peer_frames=6,
     ),
 }
 
 
-def kept_model(folder: Path, preset: str, codec_only: bool = False) -> Path:
-    model = folder / (preset + ("-codec" if codec_only else ""))
-    if not (model / "complete").exists():
-        random_model.write_checkpoint(model, *random_model.PRESETS[preset], codec_only=codec_only)
-        (model / "complete").touch()
-    return model
-
-
 def run_contest(name: str, audio: Path, folder: Path, *, peers: bool) -> None:
-    if name == "persona":
-        personas.report(kept_model(folder, "personaplex-7b"))
-        return
-    if name == "tts":
-        speech.report(folder, audio, peers=peers)
-        return
-    contest = CONTESTS[name]
-    model = kept_model(folder, contest.preset, contest.codec_only)
+    contest, machine = CONTESTS[name], Machine.measure()
+    model = kept_checkpoint(contest.shape, folder, codec_only=name == "mimi")
+    print(machine)
 
-    def measure(contender: Contender, streams: int, frames: int) -> float:
-        result = run_alone(contender.run, Job(model, audio, streams, frames), contender.environment)
-        figures = f"{result.milliseconds:9.1f} ms {result.peak_bytes / 1e9:6.2f} GB"
-        print(f"{name:6}{streams:3} streams  {contender.name:26}{figures}", flush=True)
+    def measure(contender: Contender, job: Job) -> float:
+        result = run_alone(contender.run, job, contender.environment)
+        figures = f"{result.milliseconds:8.1f} ms {result.peak_bytes / 1e9:6.2f} GB"
+        print(f"{name:6}{job.streams:3} streams  {contender.name:28}{figures}", end="", flush=True)
         return result.milliseconds
 
-    for streams in contest.streams:
-        own_time = measure(contest.ours, streams, contest.frames)
-        if peers:
-            best = min(measure(peer, streams, contest.peer_frames) for peer in contest.peers)
-            print(f"{name:6}{streams:3} streams  {best / own_time:.2f} times the fastest peer\n")
+    for streams, settings in contest.settings.items():
+        peer_times = []
+        for peer in contest.peers if peers else ():
+            peer_times.append(measure(peer, Job(model, audio, streams, contest.peer_frames)))
+            print()
+        for setting in settings:
+            job, precision = (
+                Job(model, audio, streams, contest.frames, setting.full_window),
+                setting.precision,
+            )
+            run = partial(ours.services, precision=precision) if precision else ours.codec_engines
+            title = f"Antiphon {precision or 'float32'}{', full window' * setting.full_window}"
+            time = measure(Contender(title, run), job)
+            ratio = f", {min(peer_times) / time:.2f} times the fastest peer" if peers else ""
+            print(
+                f"  floor {floor_milliseconds(machine, job, precision):.1f} ms{ratio}", flush=True
+            )
+        print()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("contests", nargs="+", choices=[*CONTESTS, "persona", "tts"])
+    parser.add_argument("contests", nargs="+", choices=[*CONTESTS, "persona", "tts", "transport"])
     parser.add_argument("--audio", type=Path, required=True, help="a recording of speech")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="kept for reuse")
     parser.add_argument("--no-peers", action="store_true", help="time only Antiphon")
     arguments = parser.parse_args()
+    models, with_peers = arguments.models, not arguments.no_peers
     for contest_name in arguments.contests:
-        run_contest(contest_name, arguments.audio, arguments.models, peers=not arguments.no_peers)
+        if contest_name == "persona":
+            personas.report(kept_checkpoint("moshi-7b", models))
+        elif contest_name == "tts":
+            speech.report(models, arguments.audio, peers=with_peers)
+        elif contest_name == "transport":
+            transport.report()
+        else:
+            run_contest(contest_name, arguments.audio, models, peers=with_peers)

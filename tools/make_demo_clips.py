@@ -5,7 +5,7 @@ from pathlib import Path
 import soundfile
 
 from antiphon import SAMPLE_RATE
-from antiphon_runtime.checkpoint.repository import BUILT_IN_MODELS
+from antiphon_runtime.settings import DEMO_CLIP
 from demo_training import measures, voices
 from demo_training.listener import Listener
 from demo_training.turns import string_together
@@ -24,4 +24,4 @@ if __name__ == "__main__":
         gaps=[0.3] * len(DEMO_DIGITS),
         tail=measures.reply_seconds(len(DEMO_DIGITS)),
     )
-    soundfile.write(BUILT_IN_MODELS / "caller.flac", audio, SAMPLE_RATE)
+    soundfile.write(DEMO_CLIP, audio, SAMPLE_RATE)

@@ -21,7 +21,7 @@ def convert(
     ] = "pytorch",
     precision: Annotated[
         Literal["bfloat16", "float32", "int8"],
-        Option(help="Of the LM. float32 is exact, and int8 is half the size of bfloat16."),
+        Option(help="Of the LM. float32 is exact; int8 is half the size of bfloat16."),
     ] = "bfloat16",
     revision: server_options.Revision = None,
     config_file: server_options.ConfigFile = None,

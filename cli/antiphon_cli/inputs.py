@@ -6,14 +6,20 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import IO
+
+import numpy as np
 
 from antiphon.audio.devices import Microphone
 from antiphon.audio.files import AudioFile, open_for_reading
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import Pcm, is_pipe
 from antiphon.errors import InvalidInput
-from antiphon.frames import SAMPLE_RATE
+from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE, Samples
+from antiphon.persona import read_recording
+from antiphon.threads import run_blocking
+from antiphon_runtime.settings import DEMO_CLIP
 
 STANDARD_STREAM = "-"
 MICROPHONE = "mic"
@@ -63,6 +69,12 @@ def open_input(name: str, raw: Encoding | None, sample_rate: int | None) -> Iter
             sample_rate = SAMPLE_RATE if raw == "pcm16" else _TELEPHONE_RATE
         with standard_input() if name == STANDARD_STREAM else open_for_reading(name) as file:
             yield AudioInput(iter(partial(file.read, 1 << 14), b""), sample_rate, raw)
+
+
+def sample_frames(path: Path | None, seconds: float = 60) -> Samples:
+    """The start of a recording, or else the demo's clip, as [frames, 1920]."""
+    samples = run_blocking(read_recording(path or DEMO_CLIP, seconds))
+    return np.pad(samples, (0, -len(samples) % FRAME_SAMPLES)).reshape(-1, FRAME_SAMPLES)
 
 
 def standard_input() -> IO[bytes]:

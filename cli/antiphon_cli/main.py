@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from antiphon.errors import Error
-from antiphon_cli import codes, convert, info, say, serve, talk, transcribe
+from antiphon_cli import bench, codes, convert, info, say, serve, talk, transcribe, verify
 from antiphon_cli.terminal import report_error
 
 app = typer.Typer(
@@ -30,6 +30,8 @@ for command in (
     codes.decode,
     info.info,
     convert.convert,
+    verify.verify,
+    bench.bench,
 ):
     app.command()(command)
 

@@ -53,6 +53,7 @@ def serve(
     mimi_config_file: server_options.MimiConfigFile = None,
     tokenizer_file: server_options.TokenizerFile = None,
     lora_file: server_options.LoraFile = None,
+    full_window: Annotated[bool, Option("--full-window", hidden=True)] = False,
     child: Annotated[bool, Option("--child", hidden=True)] = False,
 ) -> None:
     """Serve a model: the codec service and the LM service, each in a process of its own."""

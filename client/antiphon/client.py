@@ -40,8 +40,7 @@ class AsyncClient:
         if self._remote is not None or self._local_addresses is not None:
             return
         if self._local is None:
-            private = {"host": "127.0.0.1", "codec-port": 0, "lm-port": 0}
-            self._local = LocalServices(self._names, self._flags | private)
+            self._local = LocalServices.private(self._flags, self._names)
         try:
             self._local_addresses = await asyncio.to_thread(self._local.addresses)
         except BaseException:

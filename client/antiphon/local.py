@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from concurrent.futures import Future, as_completed
+from typing import Self
 
 from antiphon.errors import StartupError
 
@@ -40,6 +41,11 @@ class LocalServices:
             threading.Thread(
                 target=_await_report, args=(name, process, report), daemon=True
             ).start()
+
+    @classmethod
+    def private(cls, flags: Mapping[str, object], names: tuple[str, ...] = ("codec", "lm")) -> Self:
+        """On loopback, and on any free ports."""
+        return cls(names, {**flags, "host": "127.0.0.1", "codec-port": 0, "lm-port": 0})
 
     def addresses(self) -> dict[str, str]:
         """Waits until every service is warm. If one cannot start, stops all and says why."""

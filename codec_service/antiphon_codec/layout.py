@@ -71,7 +71,7 @@ def decoder_shapes(config: MimiConfig) -> Shapes:
 def _stack_shapes(config: MimiConfig, side: str, stages: list[StageSpec]) -> Shapes:
     prefix = f"{side}_transformer.transformer"
     shapes = layer_shapes(prefix, config.layers, config.dim, config.feedforward, config.layer_scale)
-    for conv in _convolutions(stages):
+    for conv in convolutions(stages):
         channels = (conv.inputs, conv.outputs) if conv.transposed else (conv.outputs, conv.inputs)
         shapes[f"{conv.name}.weight"] = (*channels, conv.kernel)
         shapes[f"{conv.name}.bias"] = (conv.outputs,)
@@ -91,7 +91,7 @@ def tensor_shapes(config: MimiConfig) -> Shapes:
     return shapes
 
 
-def _convolutions(stages: list[StageSpec]) -> Iterator[ConvSpec]:
+def convolutions(stages: list[StageSpec]) -> Iterator[ConvSpec]:
     for stage in stages:
         yield from (stage.narrow, stage.widen) if isinstance(stage, ResidualSpec) else (stage,)
 

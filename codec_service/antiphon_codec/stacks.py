@@ -17,7 +17,8 @@ from antiphon_codec.convolution import (
 )
 from antiphon_codec.seanet import Seanet
 from antiphon_runtime.checkpoint.weights import Weights
-from antiphon_runtime.kernels.attention import AttentionCache, AttentionShape
+from antiphon_runtime.kernels.attention import AttentionCache
+from antiphon_runtime.kernels.ring import AttentionShape
 from antiphon_runtime.kernels.windows import Window
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.plain_layers import load_layer

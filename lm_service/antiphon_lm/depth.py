@@ -71,4 +71,4 @@ def _attend(cache: Tensor, step: int, qkv: Tensor) -> Tensor:
     qkv = qkv.view(rows, 3, heads, 1, head_dim).transpose(0, 1)
     cache[:, :, :, step : step + 1] = qkv[1:]
     keys, values = cache[:, :, :, : step + 1].unbind()
-    return F.scaled_dot_product_attention(qkv[0], keys, values).reshape(rows, -1)
+    return F.scaled_dot_product_attention(qkv[0], keys, values).reshape(rows, -1).contiguous()

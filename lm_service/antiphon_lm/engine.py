@@ -46,9 +46,11 @@ class LmEngine:
         slots: int,
         stepper: StepperFactory = make_stepper,
         prompt_cache_bytes: int = 0,
+        full_window: bool = False,
     ) -> None:
         config = model.config
         self.slots = slots
+        self._full_window = full_window
         self._state = model.new_state(pool_size(slots))
         self._prefiller = Prefiller(model, self._state, prompt_cache_bytes)
         self._delays = DelayLines(config, slots)
@@ -76,7 +78,9 @@ class LmEngine:
         self._temperatures[slot] = sampling.text_temperature, sampling.temperature
         self._top_ks[slot] = sampling.text_top_k, sampling.top_k
         self._generators[slot] = np.random.Generator(np.random.PCG64(options.seed))
-        if (prompt := options.prompt) is None:
+        for cache in self._state if self._full_window else ():
+            cache.fill(slot)
+        if (prompt := options.prompt) is None or self._full_window:
             return None
         tokens = self._delays.follow(slot, prompt.heard[:-1], prompt.own[1:])
         return self._prefiller.start(slot, prompt, tokens)

@@ -74,7 +74,7 @@ def weight_bytes(config: LmConfig, placement: Placement, prefix: str = "") -> in
     """The loaded size of the tensors whose names start with the prefix."""
     matrices, table_bytes = matrix_names(config), placement.table_dtype.itemsize
     return sum(
-        math.prod(shape) * (placement.bytes_per_weight if name in matrices else table_bytes)
+        int(math.prod(shape) * (placement.bytes_per_weight if name in matrices else table_bytes))
         for name, shape in tensor_shapes(without_unused_steps(config)).items()
         if name.startswith(prefix)
     )

@@ -1,5 +1,7 @@
 """One step of an LM: every stream's tokens in, the next text token and audio codes out."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -39,17 +41,24 @@ class LanguageModel:
     ) -> tuple[Tensor, ...]:
         """Returns the tokens [rows, 1 + spoken codebooks], text first, and pauses [rows, heads]."""
         config = self.config
-        context = self.temporal(state, rows, tokens[:, None])[:, 0]
         samplers = [Sampler(rows, temperatures[:, 0], top_ks[:, 0], config.text_vocabulary)]
-
-        def draw(logits: Tensor, stream: int) -> Tensor:
-            tokens = samplers[min(stream, 1)](logits, uniforms[:, stream])
-            return torch.where(is_forced[:, stream], forced[:, stream], tokens)
-
-        is_forced = forced >= 0
-        drawn = [draw(self._text_head(context), 0)]
         if self._depth:
             samplers.append(Sampler(rows, temperatures[:, 1], top_ks[:, 1], config.codebook_size))
+        is_forced = forced >= 0
+
+        def draw(logits: Tensor, stream: int) -> Tensor:
+            drawn = samplers[min(stream, 1)](logits, uniforms[:, stream])
+            return torch.where(is_forced[:, stream], forced[:, stream], drawn)
+
+        return self.predict(state, rows, tokens, draw)
+
+    def predict(
+        self, state: State, rows: Rows, tokens: Tensor, draw: Callable[[Tensor, int], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The step, with each stream's token chosen by `draw(logits, stream)`."""
+        context = self.temporal(state, rows, tokens[:, None])[:, 0]
+        drawn = [draw(self._text_head(context), 0)]
+        if self._depth:
             drawn += self._depth(context, drawn[0], lambda logits, step: draw(logits, 1 + step))
         return torch.stack(drawn, dim=1), self._pauses(context)
 

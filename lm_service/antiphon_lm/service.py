@@ -25,7 +25,13 @@ class LmService(Service):
     def load(self, batcher: Batcher) -> None:
         self._lm = lm = load_lm(self.settings)
         cache_bytes = prompt_cache_bytes(lm.model.config, self.settings)
-        self._pool = batcher.add(LmEngine(lm.model, lm.slots, prompt_cache_bytes=cache_bytes))
+        engine = LmEngine(
+            lm.model,
+            lm.slots,
+            prompt_cache_bytes=cache_bytes,
+            full_window=self.settings.full_window,
+        )
+        self._pool = batcher.add(engine)
 
     def summary(self) -> str:
         model = self._lm.model

@@ -11,10 +11,11 @@ from antiphon_lm.config import LmConfig
 from antiphon_lm.layers import load_layer_sets
 from antiphon_lm.layout import conditioner_prefix, embedding_names, tensor_shapes
 from antiphon_runtime.checkpoint.weights import Weights
-from antiphon_runtime.kernels.attention import AttentionCache, AttentionShape
+from antiphon_runtime.kernels.attention import AttentionCache
+from antiphon_runtime.kernels.ring import AttentionShape
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.rows import Rows
-from antiphon_runtime.transformer import Layer, rms_norm, run_layers
+from antiphon_runtime.transformer import AnyLayer, rms_norm, run_layers
 
 State: TypeAlias = list[AttentionCache]  # for each stage
 
@@ -30,7 +31,7 @@ class Offload:
 @dataclass(frozen=True)
 class _Stage:
     placement: Placement
-    layers: list[Layer]
+    layers: list[AnyLayer]
 
 
 class Embeddings:

@@ -1,6 +1,7 @@
 """How much memory there is, how many slots it allows, and how to allocate them."""
 
 import ctypes
+import gc
 import math
 import mmap
 import platform
@@ -106,6 +107,12 @@ def tune_allocator_for_steps() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         libc.mallopt(_M_TOP_PAD, 64 << 20)
+
+
+def release_memory() -> None:
+    """Hands what a discarded model held back to the system, where the next one will look for it."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _glibc() -> ctypes.CDLL | None:

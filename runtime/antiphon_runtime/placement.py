@@ -38,15 +38,19 @@ class Placement:
 
     @property
     def cache_dtype(self) -> torch.dtype:
-        return torch.float32 if self.precision == "float32" else torch.bfloat16
+        return torch.int8 if self.quantized_bits else self.table_dtype
+
+    @property
+    def quantized_bits(self) -> int | None:
+        return {"int8": 8, "int4": 4}.get(self.precision)
 
     @property
     def table_dtype(self) -> torch.dtype:
         return torch.float32 if self.precision == "float32" else torch.bfloat16
 
     @property
-    def bytes_per_weight(self) -> int:
-        return {"float32": 4, "bfloat16": 2, "int8": 1}[self.precision]
+    def bytes_per_weight(self) -> float:
+        return {"float32": 4, "bfloat16": 2, "int8": 1, "int4": 0.625}[self.precision]
 
 
 def choose_device(name: str) -> torch.device:

@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from antiphon.errors import InvalidInput
 from antiphon.options import Precision, check_choice
 
 DEFAULT_MODEL = "kyutai/moshiko-pytorch-bf16"
+BUILT_IN_MODELS = Path(__file__).parent / "models"
+DEMO_CLIP = BUILT_IN_MODELS / "caller.flac"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Settings:
     idle_timeout: float = 60.0  # seconds
     overrides: Overrides = field(default_factory=Overrides)
     prompt_cache: float = 1.0  # GB
+    full_window: bool = False  # for benchmarks: calls start as if they had run for minutes
     cpu_offload: bool = False
     device_memory: float | None = None  # GB; None takes what is free
 

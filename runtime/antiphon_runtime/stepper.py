@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -14,6 +15,8 @@ from antiphon_runtime.rows import Rows
 Array: TypeAlias = NDArray[Any]
 # Called as step(rows, *inputs). The first axis of each input and output is the row.
 Step: TypeAlias = Callable[..., tuple[Tensor, ...]]
+
+_ALIGNMENT = 256  # bytes
 
 
 class Stepper(Protocol):
@@ -103,33 +106,69 @@ def bucket_sizes(slots: int) -> list[int]:
     return sorted({size for size in sizes if size < slots} | {slots})
 
 
-class _FixedStep:
-    """A step bound to input buffers of one shape. The first buffer holds the slots."""
+class _Parcel:
+    """Several arrays in one buffer on each side, so that one copy moves them all."""
 
+    def __init__(self, examples: Sequence[Tensor], device: torch.device) -> None:
+        sizes = [example.nbytes + -example.nbytes % _ALIGNMENT for example in examples]
+        self.on_host = torch.zeros(sum(sizes), dtype=torch.uint8, pin_memory=device.type == "cuda")
+        self.on_device = torch.zeros(sum(sizes), dtype=torch.uint8, device=device)
+
+        def views(buffer: Tensor) -> list[Tensor]:
+            return [
+                part[: example.nbytes].view(example.dtype).view(example.shape)
+                for part, example in zip(buffer.split(sizes), examples, strict=True)
+            ]
+
+        self.arrays = [view.numpy() for view in views(self.on_host)]
+        self.tensors = views(self.on_device)
+
+
+class _FixedStep:
+    """A step bound to buffers of one shape. The first input holds the slots."""
+
+    @torch.inference_mode()
     def __init__(self, step: Step, examples: list[Array], device: torch.device) -> None:
-        self._buffers = [torch.tensor(array, device=device) for array in examples]
-        self._run = lambda: step(Rows(self._buffers[0], fixed=True), *self._buffers[1:])
+        self._inputs = _Parcel([torch.from_numpy(example) for example in examples], device)
+        self._send(examples)
+        slots, *inputs = self._inputs.tensors
+        self._step = partial(step, Rows(slots, fixed=True), *inputs)
+        self._outputs = _Parcel(self._step(), device)
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._outputs: tuple[Tensor, ...] = ()
 
     @torch.inference_mode()
     def capture(self, pool: Any) -> None:
-        # Libraries set themselves up on first use, which must happen outside the capture.
-        stream = torch.cuda.Stream()
+        # Libraries set themselves up on each stream's first use, which must precede the capture.
+        stream = _capture_stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             self._run()
         torch.cuda.current_stream().wait_stream(stream)
         self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, pool=pool):
-            self._outputs = self._run()
+        with torch.cuda.graph(self._graph, pool=pool, stream=stream):
+            self._run()
 
     @torch.inference_mode()
     def __call__(self, *arrays: Array) -> list[Array]:
-        for buffer, array in zip(self._buffers, arrays, strict=True):
-            buffer.copy_(torch.from_numpy(array), non_blocking=True)
+        self._send(arrays)
         if self._graph is None:
-            self._outputs = self._run()
+            self._run()
         else:
             self._graph.replay()
-        return [output.cpu().numpy() for output in self._outputs]
+        self._outputs.on_host.copy_(self._outputs.on_device)  # the step's one wait for the device
+        return [array.copy() for array in self._outputs.arrays]
+
+    def _send(self, arrays: Sequence[Array]) -> None:
+        for staged, array in zip(self._inputs.arrays, arrays, strict=True):
+            staged[...] = array
+        self._inputs.on_device.copy_(self._inputs.on_host, non_blocking=True)
+
+    def _run(self) -> None:
+        for buffer, output in zip(self._outputs.tensors, self._step(), strict=True):
+            buffer.copy_(output)
+
+
+@cache
+def _capture_stream() -> torch.cuda.Stream:
+    """One for all graphs, as cuBLAS keeps a workspace for each stream that it meets."""
+    return torch.cuda.Stream()

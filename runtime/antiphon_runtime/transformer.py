@@ -13,6 +13,7 @@ from antiphon_runtime.kernels.linear import Linear
 from antiphon_runtime.rows import Rows
 
 Function: TypeAlias = Callable[[Tensor], Tensor]
+AnyLayer: TypeAlias = Callable[[Tensor, Function], Tensor]  # called with x and the attention
 
 
 def rms_norm(scale: Tensor, eps: float) -> Function:
@@ -46,7 +47,7 @@ class Layer:
         return self.feedforward_out(hidden).add_(x)
 
 
-def run_layers(layers: Sequence[Layer], cache: AttentionCache, rows: Rows, x: Tensor) -> Tensor:
+def run_layers(layers: Sequence[AnyLayer], cache: AttentionCache, rows: Rows, x: Tensor) -> Tensor:
     """Takes x [rows, steps, dim] through layers with rotary, sliding-window attention."""
     attention = cache.advance(rows, steps=x.shape[1])
     flat = x.flatten(0, 1)

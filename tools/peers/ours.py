@@ -29,7 +29,7 @@ def codec_engines(job: Job) -> Result:
 def services(job: Job, precision: str) -> Result:
     """Every caller sends a frame and waits for its chunk, so no two frames of a call overlap."""
     flags = {"model": job.model, "precision": precision, "slots": job.streams, "device": "cpu"}
-    local = LocalServices(("codec", "lm"), flags | {"codec-port": 0, "lm-port": 0})
+    local = LocalServices.private(flags | {"full-window": job.full_window})
     addresses = local.addresses()
     session = AsyncSession(addresses["codec"], addresses["lm"])
     inputs = [asyncio.Queue[Samples]() for _ in range(job.streams)]

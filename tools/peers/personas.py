@@ -16,13 +16,14 @@ PROMPT_TOKENS = 200
 
 
 def report(model: Path) -> None:
-    """Stepping through the prompt would take a frame time for each of its tokens."""
+    """`model` is a Moshi. Stepping through the prompt takes a frame time for each token."""
     tokenizer = SentencePieceProcessor(str(Manifest.open(str(model)).tokenizer_file.fetch()))
     words = ["<system>", "<system>"]
     while len(tokenizer.encode(" ".join(words))) < PROMPT_TOKENS:
         words.insert(1, "a")
-    flags = {"model": model, "precision": "int8", "slots": 2, "codec-port": 0, "lm-port": 0}
-    local = LocalServices(("codec", "lm"), flags)
+    (config := model.with_name("personaplex.json")).write_text('{"model_type": "personaplex"}')
+    flags = {"model": model, "config-file": config, "precision": "int8", "slots": 2}
+    local = LocalServices.private(flags)
     try:
         addresses = local.addresses()
         session = Session(addresses["codec"], addresses["lm"], prompt=" ".join(words))

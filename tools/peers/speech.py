@@ -33,8 +33,7 @@ def report(folder: Path, audio: Path, *, peers: bool) -> None:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         process.submit(_prepare, model, audio).result()
     for precision in ("float32", "int8"):
-        flags = {"model": model, "precision": precision, "slots": 8, "codec-port": 0, "lm-port": 0}
-        local = LocalServices(("codec", "lm"), flags)
+        local = LocalServices.private({"model": model, "precision": precision, "slots": 8})
         addresses = local.addresses()
         session = Session(addresses["codec"], addresses["lm"], voice="voice")
         for count in (1, 8):

@@ -25,6 +25,7 @@ class Job:
     audio: Path
     streams: int
     frames: int  # that are timed
+    full_window: bool = False
 
     def rounds(self) -> Samples:
         """Audio [warm-up and timed frames, streams, 1920]. Each stream starts somewhere else."""

@@ -45,7 +45,7 @@ class LatentConfig:
 
     def needs(self, placement: Placement) -> Needs:
         slot = sum(attention_shape(c).slot_bytes(placement) for c in (self.encoder, self.decoder))
-        return Needs(count_parameters(self.shapes()) * placement.bytes_per_weight, slot)
+        return Needs(int(count_parameters(self.shapes()) * placement.bytes_per_weight), slot)
 
 
 def _stack(checkpoint: PocketCheckpoint, side: str, head_dim: int, context: int) -> MimiConfig:

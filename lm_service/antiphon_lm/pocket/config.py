@@ -7,7 +7,7 @@ from antiphon.errors import StartupError
 from antiphon_runtime.checkpoint.layouts import Shapes, count_parameters
 from antiphon_runtime.checkpoint.pocket import LM, PocketCheckpoint
 from antiphon_runtime.checkpoint.pocket_variants import Variant
-from antiphon_runtime.kernels.attention import AttentionShape
+from antiphon_runtime.kernels.ring import AttentionShape
 from antiphon_runtime.memory import Needs
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.plain_layers import layer_shapes
@@ -74,7 +74,7 @@ class TtsConfig:
         return AttentionShape(self.layers, self.heads, HEAD_DIM, CONTEXT, max_period=10_000)
 
     def needs(self, placement: Placement, reserved: int) -> Needs:
-        weights = count_parameters(self.shapes()) * placement.bytes_per_weight
+        weights = int(count_parameters(self.shapes()) * placement.bytes_per_weight)
         return Needs(weights + reserved, self.attention.slot_bytes(placement))
 
     def shapes(self) -> Shapes:

@@ -15,6 +15,7 @@ from antiphon_lm.pocket.engine import LONGEST_VOICE, Voice
 from antiphon_lm.pocket.model import TtsModel
 from antiphon_runtime.cache import ByteLimitedCache
 from antiphon_runtime.checkpoint.repository import File
+from antiphon_runtime.kernels.ring import encode
 
 
 class Voices:
@@ -100,10 +101,10 @@ def _from_upstream(tensors: dict[str, Tensor], model: TtsModel) -> Voice:
         keys_and_values = stored[:, 0, :filled].transpose(1, 2)
         _check(keys_and_values, filled)
         repeated = keys_and_values.repeat_interleave(config.heads // config.kv_heads, dim=1)
-        cache.append(repeated.to(model.placement.cache_dtype))
+        cache += encode(repeated, model.placement.cache_dtype)
     if tensors:
         raise InvalidInput(f"the voice file holds {min(tensors)[:80]}, which this model lacks")
-    if len({layer.shape for layer in cache}) > 1:
+    if len({tensor.shape[2] for tensor in cache}) > 1:
         raise InvalidInput("the voice file's layers differ in length")
     return Voice(cache[0].shape[2], cache=cache)
 

@@ -112,14 +112,18 @@ class PocketCheckpoint:
 
     def half(self, prefix: str, shapes: Shapes) -> Tensors:
         """The tensors under a prefix, given their shapes under the names that Mimi would have."""
-        recipes = {}
-        for name, shape in shapes.items():
-            stored = re.sub(r"\.(conv|convtr)\.\1\.(\w+)$", r".\1.\2", name)
-            recipes[name] = Recipe({prefix + stored.replace("in_proj_", "in_proj."): shape})
+        recipes = {name: Recipe({stored_name(prefix, name): s}) for name, s in shapes.items()}
         other = CODEC if prefix == LM else LM
         table = {name: stored for name, stored in self.table.items() if not name.startswith(other)}
         layout = Layout("Pocket TTS", shapes, recipes)
         return Tensors(str(self.weights.fetch()), table, [layout], "the sizes of its other tensors")
+
+
+def stored_name(prefix: str, name: str) -> str:
+    """Its convolutions are wrapped once less than Mimi's."""
+    return prefix + re.sub(r"\.(conv|convtr)\.\1\.(\w+)$", r".\1.\2", name).replace(
+        "in_proj_", "in_proj."
+    )
 
 
 def _find_weights(repository: Repository, variant: str) -> File:

@@ -12,8 +12,8 @@ import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
 from antiphon.errors import StartupError
+from antiphon_runtime.settings import BUILT_IN_MODELS
 
-BUILT_IN_MODELS = Path(__file__).parent.parent / "models"
 _BUILT_IN_NAMES = ("demo", "demo-stt")  # a folder of the user's with such a name is ./demo
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_FILE = re.compile(r"hf://([^/]+/[^/]+)/(.+)")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from antiphon_runtime.checkpoint.containers import FORMAT, FORMAT_VERSION, TYPE_NAMES
 from antiphon_runtime.checkpoint.weights import TensorSource, reading
-from antiphon_runtime.kernels.linear import quantize_rows
+from antiphon_runtime.kernels.quantization import quantize_rows
 
 
 def write_tensors(
@@ -37,7 +37,7 @@ def write_tensors(
         header[name] = {"dtype": TYPE_NAMES[kind], "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with path.open("wb") as file, reading(source, "Converting") as read:
+    with path.open("wb") as file, reading(source, "Writing") as read:
         file.write(len(text).to_bytes(8, "little") + text)
         for name in source.shapes:
             for part in encode(name, read(name)):

@@ -1,35 +1,19 @@
 """Sliding-window attention over a ring of keys and values that each slot owns."""
 
+import functools
+import logging
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from antiphon_runtime.kernels import native
-from antiphon_runtime.memory import lazy_zeros
+from antiphon_runtime.kernels.ring import AttentionShape, Ring, decode, encode
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.rows import Rows
 
-
-@dataclass(frozen=True)
-class AttentionShape:
-    layers: int
-    heads: int
-    head_dim: int
-    context: int  # positions that a query sees, its own included
-    max_period: float  # of the rotary embedding
-    max_steps: int = 1  # positions that one step may add to a slot
-
-    @property
-    def capacity(self) -> int:
-        """A step writes before it attends, and must not overwrite what its first query sees."""
-        return self.context + self.max_steps - 1
-
-    def slot_bytes(self, placement: Placement) -> int:
-        values = self.layers * 2 * self.heads * self.capacity * self.head_dim
-        return values * placement.cache_dtype.itemsize
+log = logging.getLogger(__name__)
 
 
 class AttentionCache:
@@ -37,44 +21,52 @@ class AttentionCache:
 
     def __init__(self, shape: AttentionShape, slots: int, placement: Placement) -> None:
         device = placement.device
-        ring = (2, slots, shape.heads, shape.capacity, shape.head_dim)
         self.shape = shape
-        self.rings = [lazy_zeros(ring, placement.cache_dtype, device) for _ in range(shape.layers)]
+        self.rings = [Ring(shape, slots, placement) for _ in range(shape.layers)]
         self.positions = torch.zeros(slots, dtype=torch.int64, device=device)
+        self.position_bytes = shape.slot_bytes(placement) // shape.capacity
         # float64: in float32 the angles would be off by whole degrees after a few hours.
         pairs = torch.arange(0, shape.head_dim, 2, dtype=torch.float64, device=device)
         self.frequencies = shape.max_period ** (-pairs / shape.head_dim)
-
-    @property
-    def position_bytes(self) -> int:
-        return sum(ring[:, 0, :, 0].nbytes for ring in self.rings)
+        self._placement = placement
+        self._tensors = [tensor for ring in self.rings for tensor in ring.tensors]
 
     def reset(self, slot: int, keep: int = 0) -> None:
         """Clears all but the slot's first positions: a mask would not hide a NaN."""
         filled = min(int(self.positions[slot]), self.shape.capacity)
-        for ring in self.rings:
-            ring[:, slot, :, keep:filled] = 0
+        for tensor in self._tensors:
+            tensor[:, slot, :, keep:filled] = 0
         self.positions[slot] = keep
 
     def snapshot(self, slot: int) -> list[Tensor]:
         """A copy of each layer's keys and values, for a slot that has not yet wrapped around."""
         filled = int(self.positions[slot])
-        return [ring[:, slot, :, :filled].clone() for ring in self.rings]
+        return [tensor[:, slot, :, :filled].clone() for tensor in self._tensors]
 
     def restore(self, slot: int, snapshot: list[Tensor]) -> None:
         filled = snapshot[0].shape[2]
-        for ring, saved in zip(self.rings, snapshot, strict=True):
-            ring[:, slot, :, :filled] = saved
+        for tensor, saved in zip(self._tensors, snapshot, strict=True):
+            tensor[:, slot, :, :filled] = saved
         self.positions[slot] = filled
+
+    def fill(self, slot: int) -> None:
+        """Gives a slot the full window, of zeros, that a benchmark would wait minutes for."""
+        self.positions[slot] = self.shape.capacity
+        self.reset(slot)  # which makes the memory real
+        self.positions[slot] = self.shape.capacity
 
     def advance(self, rows: Rows, steps: int) -> "Attention":
         """Moves the rows on by `steps` positions, and plans their attention for every layer."""
         starts = self.positions[rows.slots]
         self.positions[rows.slots] = starts + steps
-        if rows.fixed or not rows.slots.is_cpu:
-            return MaskedAttention(self, rows.slots, starts, steps)
-        kernel = NativeAttention if native.available() else FilledAttention
-        return kernel(self, rows.slots, starts, steps)
+        return self._kernel(rows)(self, rows.slots, starts, steps)
+
+    def _kernel(self, rows: Rows) -> "type[Attention]":
+        if not rows.slots.is_cpu:
+            return TritonAttention if triton_runs(self._placement) else MaskedAttention
+        if rows.fixed:
+            return MaskedAttention
+        return NativeAttention if native.available() else FilledAttention
 
 
 class Attention(ABC):
@@ -90,21 +82,29 @@ class Attention(ABC):
         self._rotation = torch.complex(angles.cos().float(), angles.sin().float())
 
     @abstractmethod
-    def __call__(self, ring: Tensor, qkv: Tensor) -> Tensor:
+    def __call__(self, ring: Ring, qkv: Tensor) -> Tensor:
         """Maps [rows * steps, 3 * dim], which it may overwrite, to [rows * steps, dim]."""
 
 
 class NativeAttention(Attention):
-    def __call__(self, ring: Tensor, qkv: Tensor) -> Tensor:
-        shape = self._shape
-        out = qkv.new_empty(len(qkv), shape.heads * shape.head_dim)
+    def __call__(self, ring: Ring, qkv: Tensor) -> Tensor:
+        shape, values = self._shape, ring.values
+        out = qkv.new_empty((qkv.shape[0], shape.heads * shape.head_dim))
         native.call(
             "attend",
-            *(out, qkv, ring, self._rotation, self._slots, self._starts),
-            *(len(self._slots), self._steps, ring.shape[1], shape.heads, shape.head_dim),
-            *(shape.context, shape.capacity, ring.dtype == torch.bfloat16),
+            *(out, qkv, values, ring.scales, self._rotation, self._slots, self._starts),
+            *(self._slots.shape[0], self._steps, values.shape[1], shape.heads, shape.head_dim),
+            *(shape.context, shape.capacity, values.dtype.itemsize),
         )
         return out
+
+
+class TritonAttention(Attention):
+    def __call__(self, ring: Ring, qkv: Tensor) -> Tensor:
+        from antiphon_runtime.kernels.gpu.attention import attend
+
+        rotation = torch.view_as_real(self._rotation)
+        return attend(self._shape, ring, qkv, rotation, self._slots, self._starts)
 
 
 class MaskedAttention(Attention):
@@ -117,30 +117,32 @@ class MaskedAttention(Attention):
         held = newest - (newest - torch.arange(capacity, device=slots.device)) % capacity
         age = positions[:, :, None] - held[:, None]  # [rows, steps, capacity]
         visible = (held[:, None] >= 0) & (age >= 0) & (age < cache.shape.context)
-        self._bias = torch.where(visible, 0.0, -torch.inf)[:, None].to(cache.rings[0].dtype)
+        self._dtype = cache.rings[0].tensors[-1].dtype  # float32 for a ring with scales
+        self._bias = torch.where(visible, 0.0, -torch.inf)[:, None].to(self._dtype)
         self._written = (slots[:, None], positions % capacity)
 
-    def __call__(self, ring: Tensor, qkv: Tensor) -> Tensor:
+    def __call__(self, ring: Ring, qkv: Tensor) -> Tensor:
         heads, head_dim = self._shape.heads, self._shape.head_dim
         pairs = torch.view_as_complex(qkv.view(-1, self._steps, 3, heads, head_dim // 2, 2))
         pairs[:, :, :2].mul_(self._rotation[:, :, None, None])
-        qkv = qkv.view(-1, self._steps, 3, heads, head_dim).to(ring.dtype)
-        ring.permute(1, 3, 0, 2, 4)[self._written] = qkv[:, :, 1:]
-        mixed = self._attend(ring, qkv[:, :, 0].transpose(1, 2))
+        qkv = qkv.view(-1, self._steps, 3, heads, head_dim)
+        for tensor, new in zip(ring.tensors, encode(qkv[:, :, 1:], ring.values.dtype), strict=True):
+            tensor.permute(1, 3, 0, 2, 4)[self._written] = new
+        mixed = self._attend(ring, qkv[:, :, 0].transpose(1, 2).to(self._dtype))
         return mixed.transpose(1, 2).reshape(-1, heads * head_dim).float()
 
-    def _attend(self, ring: Tensor, queries: Tensor) -> Tensor:
+    def _attend(self, ring: Ring, queries: Tensor) -> Tensor:
         """Maps queries [rows, heads, steps, head_dim] to the values that they mix."""
-        slots, pool_size = self._slots, ring.shape[1]
+        slots, pool_size = self._slots, ring.values.shape[1]
         # Gathering moves a row's ring three times; past that, visiting every slot moves less.
         if 3 * len(slots) < pool_size:
-            keys, values = ring.index_select(1, slots).unbind()
+            keys, values = decode(*(t.index_select(1, slots) for t in ring.tensors)).unbind()
             return F.scaled_dot_product_attention(queries, keys, values, self._bias)
 
         def spread(x: Tensor) -> Tensor:
             return x.new_zeros(pool_size, *x.shape[1:]).index_copy_(0, slots, x)
 
-        keys, values = ring.unbind()
+        keys, values = decode(*ring.tensors).unbind()
         mixed = F.scaled_dot_product_attention(spread(queries), keys, values, spread(self._bias))
         return mixed.index_select(0, slots)
 
@@ -148,11 +150,38 @@ class MaskedAttention(Attention):
 class FilledAttention(MaskedAttention):
     """For a CPU without the native kernel: reads each ring in place, as far as it is filled."""
 
-    def _attend(self, ring: Tensor, queries: Tensor) -> Tensor:
+    def _attend(self, ring: Ring, queries: Tensor) -> Tensor:
         mixed = []
         ends = (self._starts + self._steps).tolist()
         for row, (slot, end) in enumerate(zip(self._slots.tolist(), ends, strict=True)):
-            keys, values = ring[:, slot, None, :, :end].unbind()
+            keys, values = decode(*(t[:, slot, None, :, :end] for t in ring.tensors)).unbind()
             bias = self._bias[row, None, :, :, :end]
             mixed.append(F.scaled_dot_product_attention(queries[row, None], keys, values, bias))
         return torch.cat(mixed)
+
+
+@functools.cache
+def triton_runs(placement: Placement) -> bool:
+    """Whether Triton's kernel compiles here and agrees with its twin, over a ring that wraps."""
+    shape, device = (
+        AttentionShape(1, 2, 64, context=70, max_period=1e4, max_steps=30),
+        placement.device,
+    )
+    slots, generator = torch.tensor([2, 0], device=device), torch.Generator().manual_seed(0)
+    inputs = torch.randn(4, 2 * 30, 3 * 2 * 64, generator=generator).to(device)
+
+    def run(kernel: type[Attention]) -> Tensor:
+        cache = AttentionCache(shape, 3, placement)
+        steps = (kernel(cache, slots, torch.full_like(slots, 30 * n), 30) for n in range(4))
+        return torch.cat(
+            [step(cache.rings[0], x.clone()) for step, x in zip(steps, inputs, strict=True)]
+        )
+
+    try:
+        torch.testing.assert_close(run(TritonAttention), run(MaskedAttention), rtol=0, atol=0.06)
+    except Exception as error:  # a compiler or a driver can raise anything
+        log.warning(
+            "Triton's attention does not run in %s, so a slower one will: %s", placement, error
+        )
+        return False
+    return True

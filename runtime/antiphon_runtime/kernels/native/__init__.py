@@ -27,13 +27,22 @@ def available() -> bool:
     return _library() is not None
 
 
-def call(kernel: str, *arguments: Tensor | int) -> None:
-    """Runs a kernel on contiguous CPU tensors and integers, with torch's thread count last."""
-    values: list[ctypes.c_void_p | ctypes.c_int64] = []
-    for argument in (*arguments, torch.get_num_threads()):
-        if isinstance(argument, int):
-            values.append(ctypes.c_int64(argument))
-        else:
+def has_matmul() -> bool:
+    """Whether this CPU has the instructions for the integer product."""
+    library = _library()
+    return library is not None and bool(library.has_matmul())
+
+
+def call(kernel: str, *arguments: Tensor | int | float | None) -> None:
+    """Runs a kernel on contiguous CPU tensors and numbers, with torch's thread count last."""
+    values: list[int | float | None] = []
+    for argument in arguments:
+        if isinstance(argument, Tensor):
             assert argument.is_cpu and argument.is_contiguous()
-            values.append(ctypes.c_void_p(argument.data_ptr()))
-    getattr(_library(), kernel)(*values)
+            argument = argument.data_ptr()
+        values.append(argument)
+    function = getattr(_library(), kernel)
+    if function.argtypes is None:
+        kinds = {float: ctypes.c_double, int: ctypes.c_int64, bool: ctypes.c_int64}
+        function.argtypes = [kinds.get(type(a), ctypes.c_void_p) for a in (*arguments, 0)]
+    function(*values, torch.get_num_threads())

@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#define PREFETCH_BYTES 4096  // how far ahead of its reads a thread asks for memory
+#define ROUNDER 12582912.0f  // adding 1.5 * 2^23 leaves an integer in the low bits
 #define INLINE static inline __attribute__((always_inline))
 
 // One copy of the function for each generation of x86; the loader picks the best that runs.
@@ -28,10 +30,9 @@ INLINE uint32_t bits_of_float(float value) {
 // For x <= 0, writes e^x as power * (1 + rest) with power = 2^n, and returns rest. The two parts
 // also give e^x - 1 without cancellation. libm's functions would not vectorise.
 INLINE float split_exp(float x, float *power) {
-  const float rounder = 12582912.0f;  // adding 1.5 * 2^23 leaves an integer in the low bits
   x = x < -87.0f ? -87.0f : x;
-  float shifted = x * 1.44269504f + rounder;
-  float n = shifted - rounder;
+  float shifted = x * 1.44269504f + ROUNDER;
+  float n = shifted - ROUNDER;
   float r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2, with ln 2 in two parts
   *power = float_from_bits((bits_of_float(shifted) + 127) << 23);
   float high_terms = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));

@@ -1,0 +1,1 @@
+"""Paced callers against a deployment, for `antiphon bench`."""

@@ -1,0 +1,44 @@
+"""Trials as a table and as a plot."""
+
+from pathlib import Path
+
+from antiphon.errors import InvalidInput
+from antiphon_cli.load.trials import Trial, capacity
+
+HEADING = "callers   p50 ms   p99 ms   late frames   drift ms   real time"
+_PLOT_TYPES = (".png", ".svg", ".pdf")
+
+
+def table_row(trial: Trial) -> str:
+    late = f"{trial.late_frames}/{trial.frames}"
+    return (
+        f"{trial.callers:7} {trial.p50_ms:8.1f} {trial.p99_ms:8.1f} {late:>13} "
+        f"{trial.drift_ms:10.1f} {'yes' if trial.real_time else 'no':>11}"
+    )
+
+
+def check_plot_path(path: Path) -> None:
+    if path.suffix.lower() not in _PLOT_TYPES or not path.parent.is_dir():
+        raise InvalidInput(
+            f"the plot must be a {' or '.join(_PLOT_TYPES)} file, in a folder that exists"
+        )
+
+
+def draw_plot(path: Path, title: str, trials: list[Trial], deadline_ms: float) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
+    trials = sorted(trials, key=lambda trial: trial.callers)
+    callers, figure = [trial.callers for trial in trials], Figure((7, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(callers, [trial.p50_ms for trial in trials], "o-", label="median")
+    axes.plot(callers, [trial.p99_ms for trial in trials], "s-", label="99th percentile")
+    axes.axhline(deadline_ms, color="grey", linestyle="--", label="late")
+    if most := capacity(trials):
+        axes.axvline(most, color="green", linestyle=":", label=f"{most} in real time")
+    axes.set(xlabel="callers", ylabel="frame latency (ms)", yscale="log")
+    axes.set_title(title, parse_math=False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(ScalarFormatter())
+    axes.legend()
+    figure.savefig(path)

@@ -1,0 +1,62 @@
+"""Runs one caller count, sums it up, and searches for the most that stay in real time."""
+
+import math
+import multiprocessing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from antiphon_cli.load.callers import Load, run_callers
+
+_CALLERS_PER_PROCESS = 64  # past this, the client itself would be what is measured
+_MOST_LATE, _MOST_DRIFT = 0.01, 40  # a share of the frames; ms
+
+
+@dataclass(frozen=True)
+class Trial:
+    callers: int
+    p50_ms: float
+    p99_ms: float
+    late_frames: int  # those that a caller gave up on included
+    frames: int
+    drift_ms: float  # from a call's first fifth to its last, for the median caller
+    real_time: bool
+
+    @classmethod
+    def of(cls, latencies: list[list[float]], frames_each: int, deadline_ms: float) -> Self:
+        calls = [1000 * np.array(call) for call in latencies]
+        every, frames = np.concatenate(calls), frames_each * len(calls)
+        late = frames - int((every <= deadline_ms).sum())
+        fifths = [(call, max(1, len(call) // 5)) for call in calls]
+        drift = np.median([np.median(call[-n:]) - np.median(call[:n]) for call, n in fifths])
+        p50, p99 = np.percentile(every, [50, 99]).round(1).tolist()
+        keeps_up = late <= _MOST_LATE * frames and drift <= _MOST_DRIFT
+        return cls(len(calls), p50, p99, late, frames, round(float(drift), 1), bool(keeps_up))
+
+
+def run_trial(load: Load, callers: int, deadline_ms: float) -> Trial:
+    if (processes := math.ceil(callers / _CALLERS_PER_PROCESS)) == 1:
+        return Trial.of(run_callers(load, range(callers), callers), load.frames, deadline_ms)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        shares = (range(first, callers, processes) for first in range(processes))
+        results = [pool.submit(run_callers, load, share, callers) for share in shares]
+        latencies = [call for result in results for call in result.result()]
+    return Trial.of(latencies, load.frames, deadline_ms)
+
+
+def search(run: Callable[[int], Trial], most: int, first: int = 1) -> Iterator[Trial]:
+    """Doubles the callers until they fall behind, then narrows that down to within a tenth."""
+    good, bad, count = 0, None, min(first, most)
+    while True:
+        yield (trial := run(count))
+        good, bad = (count, bad) if trial.real_time else (good, count)
+        if good == most or (bad is not None and bad - good <= max(1, good // 10)):
+            return
+        count = min(2 * good, most) if bad is None else (good + bad) // 2
+
+
+def capacity(trials: list[Trial]) -> int:
+    return max((trial.callers for trial in trials if trial.real_time), default=0)

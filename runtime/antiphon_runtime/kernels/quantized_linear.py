@@ -1,0 +1,151 @@
+"""Products with 8- and 4-bit weights on the CPU, and their twin for any device."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from antiphon_runtime.kernels import native
+from antiphon_runtime.kernels.quantization import GROUP, Quantized
+
+TYPICAL_ROWS = 16  # oneDNN picks a weight layout for a batch size; this one suits 1 to 1000s
+_TILE = 32  # outputs, as in matmul.c
+
+
+class PlainQuantizedLinear:
+    """Widens the weights as they are used."""
+
+    def __init__(self, weight: Quantized, bias: Tensor | None) -> None:
+        self._blocks = list(weight.blocks())
+        self._column_scales = weight.column_scales
+        self._bias = bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x * self._column_scales
+        y = torch.cat([F.linear(x, block.widened()) for block in self._blocks], dim=1)
+        return y if self._bias is None else y.add_(self._bias)
+
+
+class NativeLinear:
+    """`matmul.c` describes the method and the layout."""
+
+    def __init__(self, weight: Quantized, bias: Tensor | None) -> None:
+        self._sizes = (len(weight.column_scales), len(weight.scales), weight.bits)
+        self._tiles = _tiles_of_8_bits(weight) if weight.bits == 8 else _tiles_of_4_bits(weight)
+        self.column_scales = weight.column_scales
+        self._bias = bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._run(x.contiguous(), self.column_scales, self._bias, 0, False, 0.0)
+
+    def after_norm(self, x: Tensor, factors: Tensor, eps: float) -> Tensor:
+        """The product of RMS-normalised x. `factors` are the norm's scales times the columns'."""
+        return self._run(x, factors, self._bias, 0, False, eps)
+
+    def onto(self, residual: Tensor, x: Tensor, *, gated: bool) -> Tensor:
+        """The product plus a residual in place of the bias. If gated, x is [gate, value]."""
+        return self._run(x, self.column_scales, residual, residual.shape[1], gated, 0.0)
+
+    def _run(
+        self,
+        x: Tensor,
+        factors: Tensor,
+        addend: Tensor | None,
+        stride: int,
+        gated: bool,
+        eps: float,
+    ) -> Tensor:
+        rows, (inputs, outputs, _) = x.shape[0], self._sizes
+        assert x.shape[1] == inputs << gated and x.dtype == torch.float32
+        out = x.new_empty((rows, outputs))
+        operands = (out, x, self._tiles, factors, addend)
+        native.call("matmul", *operands, stride, rows, *self._sizes, gated, eps)
+        return out
+
+
+def _by_tile(tensor: Tensor) -> Tensor:
+    """Maps [out, ...] to 4-byte words [tiles, words, 32 outputs], as a view if no row is added."""
+    words = tensor.reshape(len(tensor), -1).view(torch.int32)
+    if padding := -len(words) % _TILE:
+        words = F.pad(words, (0, 0, 0, padding))
+    return words.view(-1, _TILE, words.shape[1]).mT
+
+
+def _tiles_of_8_bits(weight: Quantized) -> Tensor:
+    integers = weight.integers
+    if padding := -integers.shape[1] % GROUP:
+        integers = F.pad(integers, (0, padding))
+    words = _by_tile(integers)
+    tiles = torch.empty(len(words), 1 + words.shape[1], _TILE, dtype=torch.int32)
+    tiles[:, :1], tiles[:, 1:] = _by_tile(weight.scales), words
+    tiles[:, 1:].view(torch.uint8).bitwise_xor_(128)
+    return tiles
+
+
+def _tiles_of_4_bits(weight: Quantized) -> Tensor:
+    scales = _by_tile(weight.scales)
+    tiles = torch.empty(*scales.shape[:2], 5, _TILE, dtype=torch.int32)
+    tiles[:, :, 0], tiles[:, :, 1:] = scales, _by_tile(weight.integers).unflatten(1, (-1, 4))
+    return tiles
+
+
+class OnednnInt8Linear:
+    """For CPUs without the native kernel. Inputs keep 14 bits, as two digits that share one pass.
+
+    Digits of 8 bits would overflow the 16-bit partial sums of CPUs without VNNI.
+    """
+
+    _DIGIT_BITS = 7
+    _DIGIT_ZERO = 64
+    _LARGEST = 63 * 128 + 63  # the largest magnitude that two digits around _DIGIT_ZERO hold
+
+    def __init__(self, weight: Quantized, bias: Tensor | None) -> None:
+        shape = [TYPICAL_ROWS, weight.integers.shape[1]]
+        self._weight = torch.ops.onednn.qlinear_prepack(weight.integers, shape)
+        self._scales, self._column_scales = weight.scales, weight.column_scales
+        self._zero_points = torch.zeros(len(weight.scales), dtype=torch.int32)
+        self._bias = bias
+        self._multiply: Callable[..., Tensor] = torch.ops.onednn.qlinear_pointwise.default
+        # Tensors, because wrapping a Python number costs as much as one of these small operations.
+        self._offset = torch.tensor(self._DIGIT_ZERO * 129 + 0.5)  # the half makes truncation round
+        self._shifts = torch.tensor([0, self._DIGIT_BITS], dtype=torch.int16).view(2, 1, 1)
+        self._digit_mask = torch.tensor(127, dtype=torch.uint8)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x * self._column_scales
+        peak = x.abs().amax(1, keepdim=True).clamp_min_(1e-30)
+        scaled = torch.addcdiv(self._offset, x, peak, value=self._LARGEST).to(torch.int16)
+        digits = (scaled >> self._shifts).to(torch.uint8).bitwise_and_(self._digit_mask)
+        low, high = self._multiply(
+            *(digits, 1 / self._LARGEST, self._DIGIT_ZERO),
+            *(self._weight, self._scales, self._zero_points, None),
+            *(1.0, 0, torch.float32, "none", [], ""),
+        ).unbind()
+        y = torch.add(low, high, alpha=1 << self._DIGIT_BITS).mul_(peak)
+        return y if self._bias is None else y.add_(self._bias)
+
+
+class TorchInt4Linear:
+    """For CPUs without the native kernel: torch's own, which takes bfloat16 inputs."""
+
+    def __init__(self, weight: Quantized, bias: Tensor | None) -> None:
+        self._outputs, self._column_scales, self._bias = (
+            len(weight.scales),
+            weight.column_scales,
+            bias,
+        )
+        rows = (0, 0, 0, 0, 0, -self._outputs % 16)
+        integers, scales = F.pad(weight.integers, rows), F.pad(weight.scales, rows)
+        values = torch.cat([integers & 15, integers >> 4], dim=2).flatten(1).int()
+        self._weight = torch.ops.aten._convert_weight_to_int4pack_for_cpu(values, 1)
+        minimum, scale = scales.transpose(0, 1).unbind(2)
+        self._scales = torch.stack([scale, minimum + 8 * scale], dim=2)  # it counts from the middle
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = F.pad(x * self._column_scales, (0, -x.shape[1] % GROUP)).bfloat16()
+        product: Tensor = torch.ops.aten._weight_int4pack_mm_for_cpu(
+            x, self._weight, GROUP, self._scales
+        )
+        y = product[:, : self._outputs].float()
+        return y if self._bias is None else y.add_(self._bias)

@@ -1,0 +1,56 @@
+"""The keys and values of one layer, in a ring for each slot."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from antiphon_runtime.memory import lazy_zeros
+from antiphon_runtime.placement import Placement
+
+
+@dataclass(frozen=True)
+class AttentionShape:
+    layers: int
+    heads: int
+    head_dim: int
+    context: int  # positions that a query sees, its own included
+    max_period: float  # of the rotary embedding
+    max_steps: int = 1  # positions that one step may add to a slot whose ring is full
+
+    @property
+    def capacity(self) -> int:
+        """A step writes before it attends, and must not overwrite what its first query sees."""
+        return self.context + self.max_steps - 1
+
+    def slot_bytes(self, placement: Placement) -> int:
+        dtype = placement.cache_dtype
+        vector = self.head_dim * dtype.itemsize + (4 if dtype == torch.int8 else 0)
+        return self.layers * 2 * self.heads * self.capacity * vector
+
+
+class Ring:
+    """[keys and values, slots, heads, capacity, head_dim]. In int8, each vector has its scale."""
+
+    def __init__(self, shape: AttentionShape, slots: int, placement: Placement) -> None:
+        vectors, dtype = (2, slots, shape.heads, shape.capacity), placement.cache_dtype
+        self.values = lazy_zeros((*vectors, shape.head_dim), dtype, placement.device)
+        self.scales = None
+        if dtype == torch.int8:
+            self.scales = lazy_zeros((*vectors, 1), torch.float32, placement.device)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.values] if self.scales is None else [self.values, self.scales]
+
+
+def encode(vectors: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    """Vectors [..., head_dim] in the form of a ring's `tensors`."""
+    if dtype != torch.int8:
+        return [vectors.to(dtype)]
+    scales = vectors.float().abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+    return [(vectors / scales).round().to(dtype), scales]
+
+
+def decode(values: Tensor, scales: Tensor | None = None) -> Tensor:
+    return values if scales is None else values * scales

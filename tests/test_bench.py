@@ -1,0 +1,74 @@
+"""`antiphon bench` and `antiphon verify`. Nothing here depends on how fast this machine is."""
+
+import json
+
+import numpy as np
+import pytest
+
+from antiphon_cli.load.trials import Trial, capacity, search
+from helpers import MOSHI, SPEECH_FILE, STT_VAD, antiphon, assert_fails
+
+
+def test_a_trial_counts_late_and_abandoned_frames_and_drift():
+    steady, slipping = [0.02] * 100, np.linspace(0.02, 0.12, 100).tolist()
+    assert Trial.of([steady] * 2, 100, 160) == Trial(2, 20, 20, 0, 200, 0, real_time=True)
+    assert Trial.of([[*steady[:97], 0.2]], 100, 160).late_frames == 3
+    drifting = Trial.of([slipping], 100, 160)
+    assert (drifting.late_frames, drifting.real_time) == (0, False)
+    assert drifting.drift_ms == pytest.approx(80, abs=1)
+
+
+@pytest.mark.parametrize(("holds", "slots"), [(0, 8), (1, 1), (5, 64), (100, 64), (300, 1024)])
+def test_the_search_finds_the_capacity_to_within_a_tenth(holds, slots):
+    trials = list(search(lambda n: Trial(n, 0, 0, 0, 0, 0, n <= holds), slots))
+    assert 0.9 * min(holds, slots) <= capacity(trials) <= min(holds, slots)
+    assert len(trials) <= 14
+
+
+@pytest.mark.parametrize("kind", ["servers", "tts", "hibiki"])
+def test_bench_reports_a_table_json_and_a_plot(request, tmp_path, kind):
+    plot = ["--plot", tmp_path / "plot.png"] * (kind == "servers")
+    flags = ["--callers", "1,3", "--seconds", 0.8, "--json", *plot]
+    result = antiphon("bench", *flags, *request.getfixturevalue(kind).flags)
+    assert "late frames" in result.stderr, result.stderr
+    trials = json.loads(result.stdout)["trials"]
+    assert [(trial["callers"], trial["frames"]) for trial in trials] == [(1, 10), (3, 30)]
+    assert all(0 <= trial["p50_ms"] <= trial["p99_ms"] for trial in trials)
+    assert not plot or plot[1].read_bytes().startswith(b"\x89PNG")
+
+
+def test_bench_serves_random_weights_and_sees_frames_that_are_late(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    flags = [
+        "--full-window",
+        "--precision",
+        "int4",
+        "--slots",
+        2,
+        "--seconds",
+        0.4,
+        "--deadline",
+        1,
+    ]
+    lines = antiphon("bench", "--random", "small", *flags).stdout.splitlines()
+    assert lines[1].split()[::3] == ["1", "5/5"]
+    assert lines[2] == "small, int4 on cpu, full window: 0 callers stayed in real time"
+
+
+def test_bench_refuses_what_it_cannot_do(servers):
+    assert_fails(antiphon("bench", "--callers", "0"), "counts above 0")
+    assert_fails(antiphon("bench", "--callers", 9, *servers.flags), "room for 8")
+
+
+def test_verify_shows_that_fewer_bits_stray_further():
+    def verify(model, precision):
+        flags = ["--model", model, "--precision", precision, "--json"]
+        return json.loads(antiphon("verify", SPEECH_FILE, *flags).stdout)
+
+    int8, int4 = verify(MOSHI, "int8"), verify(MOSHI, "int4")
+    assert (int8["text"]["predictions"], int8["audio"]["predictions"]) == (44, 44 * 8)
+    for stream in ("text", "audio"):
+        assert 0 < 10 * int8[stream]["mean_kl"] < int4[stream]["mean_kl"]
+        assert int8[stream]["agreement"] > max(0.9, int4[stream]["agreement"])
+    table = antiphon("verify", "--model", STT_VAD).stdout.splitlines()
+    assert [line.split()[0] for line in table] == ["int8", "stream", "text"]
