@@ -5,13 +5,18 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint setup tools protos
+CONDA_TOOLS := bubblewrap buf docker-compose etcd grpcurl kubernetes-client kubernetes-server prometheus
+PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
+
+.PHONY: demo test lint setup tools protos baseline
 
 demo: $(VENV)/.product
-	@$(BIN)/python tools/random_model.py small build/random-model
-	@echo "This model is small and its weights are random, so its text and speech are noise."
-	$(BIN)/antiphon talk tests/cases/speech.wav --model build/random-model --output build/reply.wav
-	@echo "The reply is in build/reply.wav. For a real conversation, with a 16 GB download:"
+	@mkdir -p build
+	@echo "The caller says 3 1 4 1 5. The built-in model, which knows only digits, reads them back:"
+	$(BIN)/antiphon talk runtime/antiphon_runtime/models/caller.flac --model demo --output build/reply.wav
+	@echo "The reply is in build/reply.wav. To talk to it in a browser:"
+	@echo "    $(BIN)/antiphon serve --model demo --web"
+	@echo "For a real conversation, with a 16 GB download:"
 	@echo "    $(BIN)/antiphon talk --model kyutai/moshiko-pytorch-bf16"
 
 test: setup
@@ -24,14 +29,18 @@ lint: setup
 
 setup: $(VENV)/.development
 
-# buf and grpcurl, for the tests that are otherwise skipped.
-tools: .tools/bin/buf
+# Programs and clients for the tests that are otherwise skipped.
+tools: .tools/bin/prometheus .venv-livekit/.installed
 
 # An old compiler, in an environment of its own: generated code refuses any runtime older than it.
 protos:
 	$(PYTHON) -m venv .venv-protoc
 	.venv-protoc/bin/pip install --quiet grpcio-tools==1.73.1
 	.venv-protoc/bin/python tools/generate_protos.py
+
+# What `buf breaking` compares with. Renew it after adding to the protos, so that the additions are guarded too.
+baseline: tools
+	buf build protos --exclude-source-info --output protos/baseline.binpb
 
 $(VENV)/.product: pyproject.toml setup.py $(wildcard runtime/antiphon_runtime/kernels/native/*.[ch])
 	$(PYTHON) -m venv $(VENV)
@@ -44,5 +53,11 @@ $(VENV)/.development: $(VENV)/.product
 	$(BIN)/pip install --quiet --no-deps moshi==0.2.13 pocket-tts==4.0.1
 	@touch $@
 
-.tools/bin/buf:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge buf grpcurl
+.tools/bin/prometheus:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge $(CONDA_TOOLS)
+
+# LiveKit pins other versions of gRPC and protobuf.
+.venv-livekit/.installed:
+	$(PYTHON) -m venv .venv-livekit
+	.venv-livekit/bin/pip install --quiet livekit-plugins-nvidia==1.8.9 livekit-plugins-kyutai-lasuite==0.0.6 sphn
+	@touch $@

@@ -7,11 +7,12 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("helpers")
 
-from helpers import HIBIKI, MOSHI, PERSONAPLEX, POCKET_TTS, STT_PREFIX, STT_VAD, serve  # noqa: E402
+from helpers import HIBIKI, MOSHI, PERSONAPLEX, POCKET_TTS, STT_PREFIX, STT_VAD, gateway, serve  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["NO_TORCH_COMPILE"] = "1"  # the reference would otherwise need a compiler, and minutes
+os.environ["OMP_NUM_THREADS"] = "1"  # many small servers share the cores
 for variable in [name for name in os.environ if name.startswith("ANTIPHON_")]:
     if not variable.startswith("ANTIPHON_TEST_"):
         del os.environ[variable]
@@ -22,6 +23,23 @@ def running():
     """Starts a model's services on first use, and keeps them for the other tests."""
     with contextlib.ExitStack() as stack:
         yield functools.cache(lambda model: stack.enter_context(serve(model, slots=8)))
+
+
+@pytest.fixture(scope="session")
+def web(running):
+    """Gives the URL of a gateway before a model's services, started on first use."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda model: stack.enter_context(gateway(running(model)))[0])
+
+
+@pytest.fixture
+def two_threads():
+    """For the kernels that share their work out."""
+    import torch
+
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
 
 
 def services_fixture(model):

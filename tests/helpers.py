@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import http.client
 import json
+import os
 import queue
+import re
 import shutil
 import socket
 import subprocess
@@ -14,6 +17,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import pytest
 import soundfile
 from safetensors.numpy import load_file
 
@@ -76,6 +80,11 @@ def wait_until(condition, seconds=60):
     return result
 
 
+def needs(tool):
+    absent = not shutil.which(tool) and not os.environ.get("CI")
+    return pytest.mark.skipif(absent, reason=f"{tool} is not installed; run `make tools`")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -107,6 +116,7 @@ class Servers:
     codec: str
     lm: str
     processes: dict
+    metrics: dict  # the address of each service's probes, if it has them
 
     @property
     def flags(self):
@@ -119,6 +129,19 @@ class Servers:
         codec, lm = self.session().info()
         return [s.total - s.free for s in (codec.encode_slots, lm.slots, codec.decode_slots)]
 
+    def get(self, service, path):
+        """The status and the body of a plain request to a service's probe port."""
+        connection = http.client.HTTPConnection(self.metrics[service], timeout=30)
+        with contextlib.closing(connection):
+            connection.request("GET", path)
+            return (response := connection.getresponse()).status, response.read().decode()
+
+    def metric(self, service, name):
+        """The sum of the samples whose lines start with the name."""
+        lines = self.get(service, "/metrics")[1].splitlines()
+        found = [line for line in lines if re.match(rf"antiphon_{name}(?!\w)", line)]
+        return sum(float(line.split()[-1]) for line in found)
+
     def wait_until_empty(self):
         wait_until(lambda: self.taken_slots() == [0, 0, 0])
 
@@ -126,10 +149,26 @@ class Servers:
 @contextlib.contextmanager
 def serve(model, only=("codec", "lm"), **flags):
     flags = {name.replace("_", "-"): value for name, value in flags.items()}
-    local = LocalServices(only, {"model": model, "codec-port": 0, "lm-port": 0} | flags)
+    local = LocalServices(
+        dict.fromkeys(only, {"model": model, "codec-port": 0, "lm-port": 0} | flags)
+    )
     try:
         addresses = local.addresses()
-        yield Servers(addresses.get("codec"), addresses.get("lm"), local.processes)
+        metrics = local.addresses("metrics") if "metrics-port" in flags else {}
+        yield Servers(addresses.get("codec"), addresses.get("lm"), local.processes, metrics)
+    finally:
+        local.stop()
+
+
+@contextlib.contextmanager
+def gateway(servers, **flags):
+    """Gives its URL and its process."""
+    flags = {name.replace("_", "-"): value for name, value in flags.items()}
+    local = LocalServices(
+        {"gateway": {"codec": servers.codec, "lm": servers.lm, "port": 0} | flags}
+    )
+    try:
+        yield local.addresses()["gateway"], local.processes["gateway"]
     finally:
         local.stop()
 
@@ -157,11 +196,11 @@ class RawStream:
     """One RPC through plain gRPC, with none of the client library's checks."""
 
     def __init__(self, servers, method):
-        is_lm = method in ("Generate", "Speak")
+        is_lm = method in ("Generate", "Speak", "Converse")
         self._channel = grpc.insecure_channel(servers.lm if is_lm else servers.codec)
         stub = lm_pb2_grpc.LmServiceStub if is_lm else codec_pb2_grpc.CodecServiceStub
         self._request = getattr(
-            {"Generate": lm_pb2, "Speak": speech_pb2}.get(method, codec_pb2), f"{method}Request"
+            speech_pb2 if method == "Speak" else lm_pb2 if is_lm else codec_pb2, f"{method}Request"
         )
         self._feed = Feed()
         self.call = getattr(stub(self._channel), method)(iter(self._feed), timeout=60)
@@ -178,7 +217,7 @@ class RawStream:
     def end(self):
         """Closes this side, and gives the frames that are still to come."""
         self._feed.end()
-        return [response.frame for response in self.call]
+        return [response.frame for response in self.call if response.HasField("frame")]
 
     def status(self):
         with contextlib.suppress(grpc.RpcError):

@@ -12,6 +12,8 @@ from antiphon_runtime.placement import Placement
 from antiphon_runtime.rows import Rows
 from helpers import decibels
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 SHAPE = AttentionShape(layers=1, heads=3, head_dim=8, context=7, max_period=100.0, max_steps=4)
 DIM = SHAPE.heads * SHAPE.head_dim
 

@@ -158,14 +158,14 @@ def test_no_server_is_unavailable_and_another_address_is_tried(servers, monkeypa
 
 def test_a_full_replica_is_passed_over_and_a_killed_one_ends_its_calls(servers):
     with serve(MOSHI, only=("lm",), slots=1) as small:
-        holder = Session(servers.codec, small.lm).stream(Feed(FRAMES[0]))
+        holder = Session(servers.codec, small.lm, resume_timeout=0.5).stream(Feed(FRAMES[0]))
         next(holder)
         with pytest.raises(Busy):
             next(Session(servers.codec, small.lm).stream(SPEECH))
         both = f"{small.lm},{servers.lm}"
         assert_matches_case(Session(servers.codec, both, **GREEDY).stream(SPEECH))
         small.processes["lm"].kill()
-        with pytest.raises(Unavailable, match="went away"):
+        with pytest.raises(Unavailable, match=r"went away.*no replica took the call over"):
             next(holder)
 
 

@@ -7,8 +7,9 @@ import threading
 import pytest
 
 from antiphon import Busy, Error
-from antiphon_runtime import batcher
-from antiphon_runtime.batcher import WINDOW, Batcher
+from antiphon_runtime import slot_pool
+from antiphon_runtime.batcher import Batcher
+from antiphon_runtime.seats import WINDOW
 
 
 class Sums:
@@ -79,7 +80,7 @@ def test_ready_streams_share_a_step_and_stalled_ones_are_left_out():
 
 
 def test_frames_that_come_in_a_burst_share_a_step(monkeypatch):
-    monkeypatch.setattr(batcher, "_LONGEST_BURST_GAP", 60)
+    monkeypatch.setattr(slot_pool, "_LONGEST_BURST_GAP", 60)
     engine = Sums()
 
     async def scenario(pool):

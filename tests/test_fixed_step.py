@@ -73,7 +73,10 @@ def test_padded_generation_equals_plain(device):
     def options(slot):
         return CallOptions(Sampling(0.4 * (slot % 3), 0.7 * (slot % 2), 3 * slot, slot), seed=slot)
 
-    inputs = [Input(codes, n % 5 - 1) for n, codes in enumerate(EXPECTED["input_codes"])]
+    inputs = [
+        Input(codes, np.array([n % 5 - 1, *[-1] * 8]))
+        for n, codes in enumerate(EXPECTED["input_codes"])
+    ]
     plain, padded = plain_and_padded(
         LmEngine, lambda s: load_lm(s).model, device, options, inputs, 1
     )

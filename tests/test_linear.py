@@ -15,6 +15,8 @@ from antiphon_runtime.kernels.quantization import quantize, quantize_rows
 from antiphon_runtime.placement import Placement
 from helpers import decibels
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 SHAPES = [(1, 7, 64), (3, 64, 1), (2, 97, 33), (7, 512, 1536), (130, 2048, 512)]
 needs_native = pytest.mark.skipif(not native.has_matmul(), reason="this CPU has no AVX-512 VNNI")
 

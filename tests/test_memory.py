@@ -29,7 +29,7 @@ def test_a_requested_count_may_use_all_memory_but_no_more():
 
 def test_moshi_7b_is_sized_as_published():
     config, placement = LmConfig.parse(MOSHI_7B, ""), Placement(torch.device("cpu"), "bfloat16")
-    assert attention_shape(config).slot_bytes(placement) == 32 * 2 * 3000 * 4096 * 2
+    assert attention_shape(config).slot_bytes(placement) == 32 * 2 * (3000 + 15) * 4096 * 2
     assert weight_bytes(config, placement) == pytest.approx(15_375_500_136, rel=1e-5)
 
 

@@ -86,7 +86,7 @@ def test_a_prompt_goes_in_pieces_and_is_cached():
     assert second(alone=False), "it finds the first one's work"
     assert engine.reset(2, options) is None
     for _ in range(5):
-        answers = engine.step([0, 1, 2], [[Input(prompt.heard[-1])]] * 3)
+        answers = engine.step([0, 1, 2], [[Input(prompt.heard[-1], np.full(9, -1))]] * 3)
         assert answers[0] == answers[1] == answers[2]
 
 

@@ -1,7 +1,6 @@
 """The contract: its generated code, its lint, and the commands that the docs give for it."""
 
 import importlib
-import os
 import re
 import shutil
 import subprocess
@@ -11,12 +10,7 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
 from generate_protos import compile_protos
-from helpers import ROOT
-
-
-def needs(tool):
-    absent = not shutil.which(tool) and not os.environ.get("CI")
-    return pytest.mark.skipif(absent, reason=f"{tool} is not installed; run `make tools`")
+from helpers import MOSHI, ROOT, needs, serve
 
 
 def test_the_generated_code_is_not_stale(tmp_path):
@@ -45,15 +39,35 @@ def test_the_protos_are_clean_and_documented():
     assert (result.returncode, result.stdout) == (0, "")
 
 
+@needs("buf")
+def test_version_1_has_only_grown(tmp_path):
+    def breaking(protos):
+        command = ["buf", "breaking", protos, "--against", ROOT / "protos" / "baseline.binpb"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert (result := breaking(ROOT / "protos")).returncode == 0, result.stdout
+    changed = shutil.copytree(ROOT / "protos", tmp_path / "protos") / "antiphon/v1/common.proto"
+    changed.write_text(changed.read_text().replace("bytes pcm = 2", "bytes pcm = 9"))
+    assert "pcm" in breaking(tmp_path / "protos").stdout
+
+
+@pytest.fixture
+def joined(servers):
+    with serve(MOSHI, only=("lm",), codec=servers.codec) as with_converse:
+        yield with_converse
+
+
 @needs("grpcurl")
-def test_the_documented_grpcurl_commands_work(servers):
+def test_the_documented_grpcurl_commands_work(servers, joined):
     def run(script):
         script = script.replace("localhost:50051", servers.codec)
-        script = script.replace("localhost:50052", servers.lm)
+        script = script.replace("localhost:50052", joined.lm)
         return subprocess.check_output(["bash", "-euc", script], text=True)
 
     page = (ROOT / "docs" / "protocol.md").read_text()
-    described, encoded, generated, decoded = map(run, re.findall(r"```sh\n(.*?)```", page, re.S))
+    scripts = re.findall(r"```sh\n(.*?)```", page, re.S)
+    described, conversed, encoded, generated, decoded = map(run, scripts)
+    assert conversed.count('"pcm"') == 2
     for phrase in ("antiphon.v1.CodecService", "rpc Generate", "MODEL_KIND_DIALOGUE", '"SERVING"'):
         assert phrase in described
     assert encoded.count('"codes"') == 1

@@ -22,7 +22,7 @@ from antiphon_runtime.rows import Rows
 from antiphon_runtime.settings import Settings
 from demo_training.export import published_tensors
 from helpers import CASES, FRAMES, GREEDY, SPEECH, decibels, serve
-from peers.references import load_checkpoint
+from peers.references import load_checkpoint, reference_steps
 
 moshi = pytest.importorskip("moshi", reason="the reference is not installed; run `make setup`")
 
@@ -119,14 +119,6 @@ UNUSUAL_MOSHI = random_model.SMALL_MOSHI | {
     "delays": [1, 0, 2, 3, 0, 1, 3, 2],
     "depformer_dim_feedforward": 50,
 }
-
-
-def reference_steps(checkpoint, codes):
-    generator = moshi.models.LMGen(checkpoint.get_moshi(dtype=torch.float32), use_sampling=False)
-    frames = codes.split(1, dim=2)
-    with generator.streaming(1):
-        steps = [generator.step(frame) for frame in (frames[0], *frames)][1:]
-    return torch.cat([step for step in steps if step is not None], dim=2)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon import TurnEnd, Word
-from antiphon_cli.subtitles import CueBuilder
-from antiphon_cli.transcript_formats import FORMATS
+from antiphon.transcription.formats import FORMATS
+from antiphon.transcription.subtitles import CueBuilder
 
 EVENTS = [
     Word("Déjà", 0.08, 0.4),

@@ -11,6 +11,8 @@ from antiphon_runtime.kernels import native
 from antiphon_runtime.kernels.windows import Window, plain_windows, take_windows
 from antiphon_runtime.rows import Rows
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 @pytest.mark.skipif(not os.environ.get("CI"), reason="outside CI they are optional")
 def test_the_native_kernels_are_built():

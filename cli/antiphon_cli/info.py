@@ -8,12 +8,15 @@ from google.protobuf.json_format import MessageToDict
 
 from antiphon import FRAME_RATE, Error, InvalidInput
 from antiphon.identity import check_codec
-from antiphon.rpc import CODEC, LM, get_info
+from antiphon.printable import printable
+from antiphon.replicas import Replicas
+from antiphon.rpc import CODEC, LM
+from antiphon.security import Security
 from antiphon.threads import run_blocking
 from antiphon.v1 import codec_pb2, lm_pb2
 from antiphon.v1.common_pb2 import CodecIdentity, Slots
 from antiphon_cli import options, server_options
-from antiphon_cli.terminal import printable, report_error
+from antiphon_cli.terminal import report_error
 from antiphon_runtime.settings import Settings
 
 
@@ -76,7 +79,9 @@ def _describe_services(codec: str | None, lm: str | None, as_json: bool) -> None
     for kind, address in ((CODEC, codec), (LM, lm)):
         if address or not (codec or lm):
             try:
-                answers[kind.name] = run_blocking(get_info(kind, kind.addresses(address)))
+                answers[kind.name] = run_blocking(
+                    Replicas(kind, address, Security.of(None, None)).info()
+                )
             except Error as failure:
                 failures.append(failure)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from antiphon.errors import Error
-from antiphon_cli import bench, codes, convert, info, say, serve, talk, transcribe, verify
+from antiphon_cli import bench, codes, convert, gateway, info, say, serve, talk, transcribe, verify
 from antiphon_cli.terminal import report_error
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     serve.serve,
+    gateway.gateway,
     talk.talk,
     transcribe.transcribe,
     say.say,

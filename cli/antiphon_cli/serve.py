@@ -1,21 +1,16 @@
 """`antiphon serve`: one service in this process, or both as its children."""
 
-import signal
-import sys
-import threading
 from dataclasses import fields, replace
-from queue import SimpleQueue
 from typing import Annotated, Literal
 
 from typer import Argument, Context, Option
 
-from antiphon.errors import Error, StartupError
-from antiphon.local import LocalServices, describe_exit
+from antiphon.errors import InvalidInput, StartupError
 from antiphon.options import Precision
 from antiphon_cli import server_options
-from antiphon_cli.server_options import flag
+from antiphon_cli.server_options import OPERATIONS, flag
 from antiphon_cli.service_process import run_service
-from antiphon_cli.terminal import note
+from antiphon_cli.supervisor import supervise
 from antiphon_runtime.settings import DEFAULT_MODEL, Settings
 
 
@@ -25,11 +20,11 @@ def serve(
         Literal["codec", "lm"] | None, Argument(help="Run only this service. Default: both.")
     ] = None,
     model: server_options.Model = DEFAULT_MODEL,
-    host: Annotated[
-        str, flag("host", "Listen here; 0.0.0.0 opens to the network.")
-    ] = Settings.host,
+    host: server_options.Host = Settings.host,
     codec_port: Annotated[int, flag("codec-port", "0 takes any free port.")] = 50051,
     lm_port: Annotated[int, flag("lm-port", "0 takes any free port.")] = 50052,
+    web: Annotated[bool, flag("web", "Run the gateway too, with its web page.")] = False,
+    web_port: Annotated[int, flag("web-port", "The gateway's; 0 takes any free port.")] = 8998,
     slots: Annotated[
         int | None, flag("slots", "Callers at once. Default: what memory allows.")
     ] = None,
@@ -46,6 +41,34 @@ def serve(
     idle_timeout: Annotated[
         float, flag("idle-timeout", "Seconds until a silent caller loses its slot.")
     ] = Settings.idle_timeout,
+    codec: Annotated[
+        str | None, flag("codec", "The codec service that the LM's Converse uses.")
+    ] = None,
+    metrics_port: Annotated[
+        int | None,
+        flag(
+            "metrics-port",
+            "For probes and metrics. With both services, the LM takes the next.",
+            OPERATIONS,
+        ),
+    ] = None,
+    drain_timeout: server_options.DrainTimeout = Settings.drain_timeout,
+    stuck_after: Annotated[
+        float,
+        flag("stuck-after", "Liveness fails if one step takes this many seconds.", OPERATIONS),
+    ] = Settings.stuck_after,
+    history: Annotated[
+        float,
+        flag("history", "Seconds that a resumed call replays; at least the window.", OPERATIONS),
+    ] = Settings.history,
+    log_level: server_options.Logging = "info",
+    allow_origin: server_options.AllowOrigin = "",
+    token: server_options.Token = None,
+    tls_cert: server_options.TlsCert = None,
+    tls_key: server_options.TlsKey = None,
+    tls_client_ca: server_options.TlsClientCa = None,
+    tls_ca: server_options.TlsCa = None,
+    tls_server_name: server_options.TlsServerName = None,
     revision: server_options.Revision = None,
     config_file: server_options.ConfigFile = None,
     lm_file: server_options.LmFile = None,
@@ -58,6 +81,10 @@ def serve(
 ) -> None:
     """Serve a model: the codec service and the LM service, each in a process of its own."""
     arguments = context.params
+    if web and tls_cert and not (tls_ca or tls_client_ca):
+        raise InvalidInput(
+            "with TLS, --web needs --tls-ca, by which the gateway trusts the services"
+        )
     lm = Settings(
         **{
             field.name: arguments[field.name]
@@ -65,31 +92,15 @@ def serve(
             if field.name in arguments
         },
         port=lm_port,
+        access=server_options.access_in(arguments),
+        codec_tls=server_options.outgoing_tls(arguments),
         overrides=server_options.overrides_in(arguments),
     )
     settings = {"lm": lm, "codec": replace(lm, port=codec_port, precision=codec_precision)}
+    if service is not None and web:
+        raise InvalidInput("--web goes with both services; for one, run `antiphon gateway` apart")
     if service is not None:
-        run_service(service, settings[service], child)
+        run_service(service, settings[service], log_level, child)
     if codec_port == lm_port != 0:
         raise StartupError(f"the services cannot share port {lm_port}; give each its own")
-    _supervise({name.replace("_", "-"): value for name, value in arguments.items()})
-
-
-def _supervise(flags: dict[str, object]) -> None:
-    """Runs both services until told to stop, or until either dies."""
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda *_: sys.exit(0))
-    services = LocalServices(("codec", "lm"), flags)
-    exits: SimpleQueue[str] = SimpleQueue()
-
-    def watch(name: str) -> None:
-        exits.put(describe_exit(name, services.processes[name].wait()))
-
-    try:
-        addresses = services.addresses()
-        note(f"Ready: --codec {addresses['codec']} --lm {addresses['lm']}")
-        for name in addresses:
-            threading.Thread(target=watch, args=(name,), daemon=True).start()
-        raise Error(exits.get())
-    finally:
-        services.stop()
+    supervise(arguments)

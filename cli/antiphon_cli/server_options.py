@@ -6,8 +6,11 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from typer import Option
 
-from antiphon_runtime.settings import Overrides
+from antiphon.logs import LogLevel
+from antiphon.security import Tls
+from antiphon_runtime.settings import Access, Overrides
 
+OPERATIONS, _ACCESS = "Operations", "Access"
 _FILES = "Files in place of the checkpoint's own: a path, hf://owner/repo/file, or a name in it"
 
 
@@ -37,8 +40,49 @@ CodecPrecision: TypeAlias = Annotated[
 PromptCache: TypeAlias = Annotated[
     float, flag("prompt-cache", "GB kept for voices and prompts that have been run before.")
 ]
+Host: TypeAlias = Annotated[str, flag("host", "Listen here; 0.0.0.0 opens to the network.")]
+Logging: TypeAlias = Annotated[
+    LogLevel, flag("log-level", "At info, each stream has a line.", OPERATIONS)
+]
+DrainTimeout: TypeAlias = Annotated[
+    float, flag("drain-timeout", "Seconds that SIGTERM waits for callers to leave.", OPERATIONS)
+]
+AllowOrigin: TypeAlias = Annotated[
+    str,
+    flag(
+        "allow-origin", "Other sites whose pages may call the gateway, joined by commas.", _ACCESS
+    ),
+]
+Token: TypeAlias = Annotated[
+    str | None,
+    flag("token", "Callers must show this, or one of several joined by commas.", _ACCESS),
+]
+TlsCert: TypeAlias = Annotated[str | None, flag("tls-cert", "This server's certificate.", _ACCESS)]
+TlsKey: TypeAlias = Annotated[str | None, flag("tls-key", "Its private key.", _ACCESS)]
+TlsClientCa: TypeAlias = Annotated[
+    str | None,
+    flag("tls-client-ca", "Callers must show a certificate from this authority.", _ACCESS),
+]
+TlsCa: TypeAlias = Annotated[
+    str | None, flag("tls-ca", "Call other services over TLS, trusting this authority.", _ACCESS)
+]
+TlsServerName: TypeAlias = Annotated[
+    str | None, flag("tls-server-name", "What their certificates name, if not their host.", _ACCESS)
+]
 
 
 def overrides_in(arguments: Mapping[str, Any]) -> Overrides:
     """Picks them out of a command's arguments."""
     return Overrides(**{field.name: arguments[field.name] for field in fields(Overrides)})
+
+
+def access_in(arguments: Mapping[str, Any]) -> Access:
+    return Access(**{field.name: arguments.get(field.name) for field in fields(Access)})
+
+
+def outgoing_tls(arguments: Mapping[str, Any]) -> Tls | None:
+    """A server that calls another shows its own certificate."""
+    if not arguments["tls_ca"]:
+        return None
+    names = ("tls_ca", "tls_cert", "tls_key", "tls_server_name")
+    return Tls(*(arguments[name] for name in names))

@@ -2,16 +2,15 @@
 
 import asyncio
 import importlib
-import json
-import logging
 import os
 import signal
 import sys
-import threading
 import traceback
 from typing import TYPE_CHECKING, NoReturn
 
 from antiphon.errors import Error
+from antiphon.logs import LogLevel, configure_logging
+from antiphon_cli.child import exit_with_parent, tell_parent
 from antiphon_cli.terminal import note, report_error
 from antiphon_runtime.settings import Settings
 
@@ -27,22 +26,24 @@ _SERVICES = {
 }
 
 
-def run_service(name: str, settings: Settings, child: bool) -> NoReturn:
-    """Serves until SIGINT or SIGTERM. A child also follows `antiphon.local`'s protocol."""
+def run_service(name: str, settings: Settings, log_level: LogLevel, child: bool) -> NoReturn:
+    """SIGINT stops it, and SIGTERM drains it. A child also follows `antiphon.local`'s protocol."""
     if child:
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        exit_with_parent()
+    for stop in (signal.SIGINT, signal.SIGTERM):  # until the loop takes them over
+        signal.signal(stop, lambda *_: os._exit(0))
     # By default idle compute threads spin for milliseconds, on cores that the other service needs.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     if sys.platform == "linux":  # torch asks for huge pages: faster to fill, and to stream from
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    logging.basicConfig(format=f"%(asctime)s {name} %(levelname)s %(message)s")
+    configure_logging(name, log_level)
     status = 1
     try:
-        asyncio.run(_serve(name, _create(name, settings), child))
+        asyncio.run(_serve(name, settings, child))
         status = 0
     except Error as error:
         if child:
-            _tell_parent(error=str(error))
+            tell_parent(error=str(error))
         else:
             report_error(error)
     except Exception:
@@ -60,29 +61,27 @@ def _create(name: str, settings: Settings) -> "Service":
     return created
 
 
-async def _serve(name: str, service: "Service", child: bool) -> None:
-    from antiphon_runtime.server import serving
+async def _serve(name: str, settings: Settings, child: bool) -> None:
+    from antiphon_runtime.server import drain, serving
 
-    async def serve_forever() -> None:
-        async with serving(service) as address:
-            note(f"Serving {name} on {address}: {service.summary()}")
+    service, told_to_drain = _create(name, settings), asyncio.Event()
+
+    async def serve() -> None:
+        async with serving(service) as addresses:
+            note(f"Serving {name} on {addresses['address']}: {service.summary()}")
             if child:
-                _tell_parent(address=address)
-            await asyncio.Future()
+                tell_parent(**addresses)
+            await told_to_drain.wait()
+            await drain(service.status)
 
-    task = asyncio.create_task(serve_forever())
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+    def terminate() -> None:
+        if service.status.is_loading:
+            task.cancel()
+        told_to_drain.set()
+
+    task, loop = asyncio.create_task(serve()), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGINT, task.cancel)
+    loop.add_signal_handler(signal.SIGTERM, terminate)
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
-
-
-def _tell_parent(**message: str) -> None:
-    print(json.dumps(message), flush=True)
-
-
-def _exit_with_parent() -> None:
-    while os.read(sys.stdin.fileno(), 1):
-        pass
-    os._exit(0)

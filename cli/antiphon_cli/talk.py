@@ -8,10 +8,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from antiphon import Chunk, InvalidInput, Session
+from antiphon.printable import printable
 from antiphon_cli import options
 from antiphon_cli.inputs import INPUT_HELP, MICROPHONE, STANDARD_STREAM, default_input, open_input
 from antiphon_cli.outputs import open_sinks
-from antiphon_cli.terminal import note, printable
+from antiphon_cli.terminal import note
 
 
 def _sampling(help: str) -> object:

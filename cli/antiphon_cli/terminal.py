@@ -1,14 +1,8 @@
-"""Printing that a terminal cannot mistake for commands."""
+"""What a command tells its user beside its output."""
 
-import re
 import sys
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """The text without control characters, but for tabs and line feeds."""
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+from antiphon.printable import printable
 
 
 def note(message: str) -> None:

@@ -7,10 +7,10 @@ import typer
 from typer import Argument, Option
 
 from antiphon import AsyncSession, TurnRule
+from antiphon.transcription.formats import FormatName
 from antiphon_cli import options
 from antiphon_cli.inputs import default_input
 from antiphon_cli.transcript_batch import Batch
-from antiphon_cli.transcript_formats import FormatName
 from antiphon_cli.transcript_outputs import choose_format, plan_paths
 
 

@@ -14,11 +14,11 @@ from antiphon import AsyncSession, Busy, Error, TurnEnd, TurnRule, Word
 from antiphon.audio.samples import Encoding
 from antiphon.drafts import Draft
 from antiphon.identity import check_codec
+from antiphon.transcription.formats import Format, Text
 from antiphon.transcription.transcriber import Transcriber
 from antiphon_cli.inputs import MICROPHONE, is_live, open_input, probe
 from antiphon_cli.progress import AudioProgress
 from antiphon_cli.terminal import note, report_error
-from antiphon_cli.transcript_formats import Format, Text
 from antiphon_cli.transcript_outputs import StandardOutput
 
 _BUSY_RETRIES = 5  # the slot that one file has just left may not be free yet

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from antiphon import InvalidInput
+from antiphon.printable import printable
+from antiphon.transcription.formats import FORMATS, Format, FormatName, Subtitles, Text
 from antiphon_cli.inputs import STANDARD_STREAM
-from antiphon_cli.terminal import printable
-from antiphon_cli.transcript_formats import FORMATS, Format, FormatName, Subtitles, Text
 
 
 def choose_format(name: FormatName | None, output: str | None) -> type[Format]:

@@ -8,9 +8,19 @@ for chunk in Session().stream("question.wav"):
 
 from antiphon.blocking import Codec, Session
 from antiphon.codec import AsyncCodec
-from antiphon.errors import Busy, Error, Idle, InvalidInput, Mismatch, StartupError, Unavailable
+from antiphon.errors import (
+    Busy,
+    Denied,
+    Error,
+    Idle,
+    InvalidInput,
+    Mismatch,
+    StartupError,
+    Unavailable,
+)
 from antiphon.frames import FRAME_RATE, FRAME_SAMPLES, SAMPLE_RATE
 from antiphon.results import Chunk, Marker, TurnEnd, Word
+from antiphon.security import Tls
 from antiphon.session import AsyncSession
 from antiphon.steering import Injection
 from antiphon.transcription.turns import TurnRule
@@ -24,6 +34,7 @@ __all__ = [
     "Busy",
     "Chunk",
     "Codec",
+    "Denied",
     "Error",
     "Idle",
     "Injection",
@@ -32,6 +43,7 @@ __all__ = [
     "Mismatch",
     "Session",
     "StartupError",
+    "Tls",
     "TurnEnd",
     "TurnRule",
     "Unavailable",

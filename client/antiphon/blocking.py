@@ -12,6 +12,7 @@ from antiphon.client import AsyncClient
 from antiphon.codec import AsyncCodec
 from antiphon.frames import SAMPLE_RATE, Codes, Samples
 from antiphon.results import Chunk, Event
+from antiphon.security import Tls
 from antiphon.session import AsyncSession, Info
 from antiphon.speech import Text
 from antiphon.steering import Injection
@@ -59,6 +60,9 @@ class Session(_Client[AsyncSession]):
         max_frames: int | None = None,
         voice: str | os.PathLike[str] | None = None,
         prompt: str | None = None,
+        token: str | None = None,
+        tls: Tls | bool | None = None,
+        resume_timeout: float | None = None,
     ) -> None:
         self._twin = AsyncSession(
             codec,
@@ -73,6 +77,9 @@ class Session(_Client[AsyncSession]):
             max_frames=max_frames,
             voice=voice,
             prompt=prompt,
+            token=token,
+            tls=tls,
+            resume_timeout=resume_timeout,
         )
 
     def info(self) -> Info:
@@ -123,9 +130,17 @@ class Codec(_Client[AsyncCodec]):
     """Turns audio into Mimi codes and back. See `AsyncCodec`."""
 
     def __init__(
-        self, address: str | None = None, *, model: str | os.PathLike[str] | None = None
+        self,
+        address: str | None = None,
+        *,
+        model: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        tls: Tls | bool | None = None,
+        resume_timeout: float | None = None,
     ) -> None:
-        self._twin = AsyncCodec(address, model=model)
+        self._twin = AsyncCodec(
+            address, model=model, token=token, tls=tls, resume_timeout=resume_timeout
+        )
 
     def info(self) -> CodecServiceGetInfoResponse:
         return run_blocking(self._twin.info())

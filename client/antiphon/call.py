@@ -2,21 +2,24 @@
 
 import contextlib
 import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
-import grpc
 import numpy as np
 
-from antiphon.codec import audio_messages, open_decoder, open_encoder, with_audio
-from antiphon.errors import Mismatch
+from antiphon.codec_links import Decoder, Encoder
+from antiphon.errors import Unavailable
 from antiphon.frames import Samples, silence
-from antiphon.identity import check_codec
+from antiphon.generator_link import Generator
+from antiphon.options import random_seed
 from antiphon.persona import Persona
 from antiphon.pipeline import Item, Pipeline
+from antiphon.replicas import Reachable, persist
 from antiphon.results import Chunk
-from antiphon.rpc import ANSWER_TIMEOUT, CODEC, LM, Connection, FrameStream, connect
+from antiphon.rpc import Connection
 from antiphon.steering import Helm
 from antiphon.v1 import lm_pb2
 from antiphon.v1.common_pb2 import CodeFrame
@@ -25,7 +28,7 @@ from antiphon.v1.common_pb2 import CodeFrame
 @dataclass(frozen=True)
 class CallOptions:
     config: lm_pb2.GenerateConfig
-    persona: Persona
+    persona: Persona | None
     max_frames: int | None
 
 
@@ -33,59 +36,56 @@ class Call:
     """microphone -> Encode -> Generate -> Decode -> speaker"""
 
     info: lm_pb2.LmServiceGetInfoResponse
-    _lm: Connection
-    _encoder: FrameStream | None  # None if one-way
-    _generator: FrameStream
-    _decoder: FrameStream | None  # None if the model does not speak
+    _lm: Reachable
+    _generator: Generator
 
     def __init__(
-        self, pipeline: Pipeline, options: CallOptions, helm: Helm | None, one_way: bool
+        self,
+        pipeline: Pipeline,
+        options: CallOptions,
+        helm: Helm | None = None,
+        one_way: bool = False,
     ) -> None:
         self._pipeline = pipeline
         self._options = options
         self._helm = helm
         self._one_way = one_way
+        self._encoder: Encoder | None = None  # None if one-way
+        self._decoder: Decoder | None = None  # None if the model does not speak
         self._muted_chunks: set[int] = set()
         self._steered = 0  # text tokens, which is the index of the chunk that the next is for
         self._end_of_input = math.inf  # the index of a translation's frame that says so
 
-    async def open(self, codec_addresses: list[str], lm_addresses: list[str]) -> Self:
+    async def open(self, codec: Reachable, lm: Reachable) -> Self:
         """Takes a slot for each stream, the LM's first as it is the scarcest."""
-        resources = self._pipeline.resources
-        await connect(resources, LM, lm_addresses, lambda lm: self._open_lm(lm, codec_addresses))
-        await connect(resources, CODEC, codec_addresses, self._open_codec)
+        pipeline, self._lm = self._pipeline, lm
+        self._generator = await Generator(pipeline, lm, partial(self._configure, codec)).open()
+        info = self.info
+        if not self._one_way:
+            self._encoder = await Encoder(pipeline, codec, info.input_codebooks, info).open()
+        if info.output_codebooks:
+            self._decoder = await Decoder(pipeline, codec, info.output_codebooks, info).open()
         return self
 
-    async def _open_lm(self, lm: Connection, codec_addresses: list[str]) -> None:
-        self._lm, self.info = lm, lm.info
-        request = lm_pb2.GenerateRequest(config=self._options.config)
-        request.config.one_way = self._one_way
-        request.config.persona.CopyFrom(
-            await self._options.persona.message(lm.info, codec_addresses)
-        )
-        if not self._steered:
-            self._first_token = await self._steer()
-        if self._first_token is not None:
-            request.config.first_text_token = self._first_token
-        self._generator = await FrameStream.open(lm, lm.stub.Generate(), request)
-
-    async def _open_codec(self, codec: Connection) -> None:
-        heard, spoken = self.info.input_codebooks, self.info.output_codebooks
-        check_codec(codec.info.codec, self.info.codec, str(codec), f"the LM {self.info.model}")
-        if max(heard, spoken) > codec.info.max_codebooks:
-            raise Mismatch(
-                f"the codec does not match: {codec} has {codec.info.max_codebooks} codebooks, but "
-                f"the LM {self.info.model} needs {max(heard, spoken)}"
-            )
-        self._encoder = None if self._one_way else await open_encoder(codec, heard)
-        self._decoder = await open_decoder(codec, spoken) if spoken else None
+    async def _configure(
+        self, codec: Reachable, info: lm_pb2.LmServiceGetInfoResponse
+    ) -> lm_pb2.GenerateConfig:
+        self.info, persona = info, self._options.persona
+        # A seed of the client's own lets another replica go on with the same random stream.
+        config = lm_pb2.GenerateConfig(seed=random_seed(), one_way=self._one_way)
+        config.MergeFrom(self._options.config)
+        if persona:
+            config.persona.CopyFrom(await persona.message(info, codec, self._pipeline.call_id))
+        if (token := await self._steer()) is not None:
+            config.first_text_token = token
+        return config
 
     async def chunks(
         self, frames: AsyncGenerator[Samples, None] | None
     ) -> AsyncGenerator[Chunk, None]:
         """Answers the frames, with any silence that the model needs around them."""
         pipeline, prefix = self._pipeline, self.info.transcription.prefix_frames
-        answers = pipeline.through(self._generator, self._with_steering(self._inputs(frames)))
+        answers = self._generator.through(self._with_steering(self._inputs(frames)))
 
         async def for_the_caller() -> AsyncIterator[lm_pb2.GeneratedFrame]:
             async for answer in answers:
@@ -115,6 +115,7 @@ class Call:
             text_token=answer.text_token,
             codes=np.array(answer.codes, dtype=np.int64),
             pause=np.array(answer.pause, dtype=np.float32),
+            lag=self._pipeline.lag,
         )
 
     async def _inputs(
@@ -125,8 +126,8 @@ class Call:
             async for _ in pipeline.admit(self._limited(_endless())):
                 yield lm_pb2.InputFrame()
             return
-        audio = audio_messages(pipeline.admit(self._limited(self._with_silence(frames))))
-        async for encoded in pipeline.through(self._encoder, audio):
+        audio = pipeline.admit(self._limited(self._with_silence(frames)))
+        async for encoded in self._encoder.encode(audio):
             if encoded.index == self._end_of_input:
                 yield lm_pb2.InputFrame(end_of_input=True)
             yield lm_pb2.InputFrame(codes=encoded.codes)
@@ -179,20 +180,25 @@ class Call:
         return bool(self._helm and self._helm.steering.muted and self.info.output_codebooks)
 
     async def _pace(self, text: str) -> Sequence[int]:
+        """Asks any replica, as this call's own may be about to go."""
+
+        async def ask(connection: Connection) -> list[int]:
+            paced = await connection.ask("PaceText", lm_pb2.PaceTextRequest(text=text))
+            await connection.close()
+            return list(paced.tokens)
+
+        attempt = partial(self._lm.connect, ask, self._pipeline.call_id)
         try:
-            request = lm_pb2.PaceTextRequest(text=text)
-            return list((await self._lm.stub.PaceText(request, timeout=ANSWER_TIMEOUT)).tokens)
-        except grpc.aio.AioRpcError as error:
-            raise self._lm.explain(error) from None
+            return await attempt()
+        except Unavailable as failure:
+            return await persist(attempt, time.monotonic() + self._lm.patience, failure)
 
     def _with_audio(
         self, answers: AsyncIterable[lm_pb2.GeneratedFrame]
     ) -> AsyncIterator[tuple[lm_pb2.GeneratedFrame, Samples]]:
         if self._decoder is None:
             return ((answer, np.zeros(0, dtype=np.float32)) async for answer in answers)
-        return with_audio(
-            self._pipeline, self._decoder, answers, lambda a: CodeFrame(codes=a.codes)
-        )
+        return self._decoder.with_audio(answers, lambda answer: CodeFrame(codes=answer.codes))
 
 
 async def _endless() -> AsyncGenerator[None, None]:

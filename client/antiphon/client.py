@@ -1,6 +1,7 @@
 """What sessions and codec clients share: knowing where their services are."""
 
 import asyncio
+import math
 import os
 import weakref
 from typing import Self
@@ -9,7 +10,9 @@ from antiphon.errors import InvalidInput
 from antiphon.local import LocalServices
 from antiphon.options import Precision, check_choice
 from antiphon.pipeline import Pipeline
+from antiphon.replicas import PATIENCE, Replicas
 from antiphon.rpc import ServiceKind
+from antiphon.security import Security, Tls
 
 
 class AsyncClient:
@@ -19,33 +22,45 @@ class AsyncClient:
         self,
         addresses: dict[ServiceKind, str | None],
         model: str | os.PathLike[str] | None,
-        precision: str | None = None,
+        precision: str | None,
+        token: str | None,
+        tls: Tls | bool | None,
+        resume_timeout: float | None,
     ) -> None:
         if model is not None and any(addresses.values()):
             raise InvalidInput("give either a model to run or the addresses of services, not both")
         if model is None and precision is not None:
             raise InvalidInput("a precision needs a model: a running service has its own")
         check_choice("precision", precision or "auto", Precision)
-        self._names = tuple(kind.name for kind in addresses)
-        self._flags = {"model": model and os.fspath(model), "precision": precision}
-        self._remote: dict[str, list[str]] | None = None
-        if model is None:
-            self._remote = {kind.name: kind.addresses(given) for kind, given in addresses.items()}
+        patience = PATIENCE if resume_timeout is None else resume_timeout
+        if not 0 <= patience < math.inf:
+            raise InvalidInput(f"resume_timeout must be 0 seconds or more, not {resume_timeout}")
+        self._kinds = tuple(addresses)
+        self._flags = None if model is None else {"model": os.fspath(model), "precision": precision}
         self._pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
         self._local: LocalServices | None = None
-        self._local_addresses: dict[str, str] | None = None
+        self._services: dict[ServiceKind, Replicas] = {}
+        if model is None:
+            security = Security.of(token, tls)
+            self._services = {
+                kind: Replicas(kind, given, security, patience) for kind, given in addresses.items()
+            }
 
     async def start(self) -> None:
         """Starts the services that this client runs itself, and waits until they are warm."""
-        if self._remote is not None or self._local_addresses is not None:
+        if self._services or self._flags is None:
             return
         if self._local is None:
-            self._local = LocalServices.private(self._flags, self._names)
+            self._local = LocalServices.private(
+                self._flags, tuple(kind.name for kind in self._kinds)
+            )
         try:
-            self._local_addresses = await asyncio.to_thread(self._local.addresses)
+            addresses = await asyncio.to_thread(self._local.addresses)
         except BaseException:
             self._stop()
             raise
+        # Nothing would replace one of these, so its calls keep no history.
+        self._services = {k: Replicas(k, addresses[k.name], Security(), 0) for k in self._kinds}
 
     async def close(self) -> None:
         """Ends this client's open calls, and stops any services that it started."""
@@ -64,14 +79,11 @@ class AsyncClient:
         self._pipelines.add(pipeline := Pipeline())
         return pipeline
 
-    async def _addresses(self, kind: ServiceKind) -> list[str]:
-        if self._remote is not None:
-            return self._remote[kind.name]
+    async def _replicas(self, kind: ServiceKind) -> Replicas:
         await self.start()
-        assert self._local_addresses is not None
-        return [self._local_addresses[kind.name]]
+        return self._services[kind]
 
     def _stop(self) -> None:
-        local, self._local, self._local_addresses = self._local, None, None
-        if local is not None:
+        if local := self._local:
+            self._local, self._services = None, {}
             local.stop()

@@ -8,14 +8,12 @@ import numpy as np
 
 from antiphon import voice_file
 from antiphon.audio.files import open_for_reading
-from antiphon.audio.source import AudioSource, is_pipe
-from antiphon.codec import audio_messages, open_encoder
+from antiphon.audio.source import is_pipe
+from antiphon.codec_links import encode_for
 from antiphon.errors import InvalidInput
-from antiphon.frames import SAMPLE_RATE, Latent, Samples
-from antiphon.identity import check_codec
+from antiphon.frames import SAMPLE_RATE, Samples
 from antiphon.persona import read_recording
-from antiphon.pipeline import Pipeline
-from antiphon.rpc import CODEC, Connection, FrameStream, connect
+from antiphon.replicas import Reachable
 from antiphon.v1 import lm_pb2, speech_pb2
 
 _LONGEST_RECORDING = 30  # seconds; the rest is not used
@@ -33,13 +31,14 @@ class HeldVoice:
         self._announcement: speech_pb2.VoiceFile | None = None
 
     async def announce(
-        self, lm: lm_pb2.LmServiceGetInfoResponse, codec_addresses: list[str]
+        self, lm: lm_pb2.LmServiceGetInfoResponse, codec: Reachable, call_id: str
     ) -> speech_pb2.VoiceFile:
         if self._announcement is None:
             data = await asyncio.to_thread(self._read_voice_file, lm.speech.max_voice_bytes)
             if data is None:
                 samples = await read_recording(self._path, _LONGEST_RECORDING)
-                latents = await _encode(end_on_a_pause(samples, self._path), lm, codec_addresses)
+                frames = await encode_for(lm, codec, end_on_a_pause(samples, self._path), call_id)
+                latents = np.array([frame.latent for frame in frames], dtype=np.float32)
                 data = voice_file.pack(latents, lm.speech.voice_space)
             digest = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()
             self.data, self._announcement = (
@@ -68,17 +67,3 @@ def end_on_a_pause(samples: Samples, path: Path) -> Samples:
     blocks = blocks[: np.flatnonzero(levels > _QUIET * levels.max())[-1] + 1]
     blocks[-1] *= np.linspace(1, 0, _BLOCK)
     return np.pad(blocks.ravel(), (0, _PAUSE_BLOCKS * _BLOCK))
-
-
-async def _encode(
-    samples: Samples, lm: lm_pb2.LmServiceGetInfoResponse, addresses: list[str]
-) -> Latent:
-    async def open_stream(codec: Connection) -> FrameStream:
-        check_codec(codec.info.codec, lm.codec, str(codec), f"the LM {lm.model}")
-        return await open_encoder(codec, latents=True)
-
-    async with Pipeline() as pipeline:
-        encoder = await connect(pipeline.resources, CODEC, addresses, open_stream)
-        frames = pipeline.admit(AudioSource(samples, SAMPLE_RATE, "pcm16").frames())
-        answers = pipeline.results(pipeline.through(encoder, audio_messages(frames)))
-        return np.array([frame.latent async for frame in answers], dtype=np.float32)

@@ -1,8 +1,7 @@
 """The client of the codec service."""
 
 import os
-from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -11,14 +10,15 @@ from numpy.typing import ArrayLike
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
 from antiphon.client import AsyncClient
+from antiphon.codec_links import Decoder, Encoder
 from antiphon.errors import InvalidInput
-from antiphon.frames import SAMPLE_RATE, WIRE_SAMPLE, Codes, Samples
+from antiphon.frames import SAMPLE_RATE, Codes, Samples
 from antiphon.options import checked_integer
-from antiphon.pipeline import Item, Pipeline
-from antiphon.rpc import CODEC, Connection, FrameStream, connect, get_info
+from antiphon.rpc import CODEC
+from antiphon.security import Tls
 from antiphon.threads import iterate
 from antiphon.v1 import codec_pb2
-from antiphon.v1.common_pb2 import AudioFrame, CodeFrame
+from antiphon.v1.common_pb2 import CodeFrame
 
 CodePieces: TypeAlias = Iterable[ArrayLike] | AsyncIterable[ArrayLike]
 
@@ -27,12 +27,18 @@ class AsyncCodec(AsyncClient):
     """Turns audio into Mimi codes and back. `Codec` is its blocking twin."""
 
     def __init__(
-        self, address: str | None = None, *, model: str | os.PathLike[str] | None = None
+        self,
+        address: str | None = None,
+        *,
+        model: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        tls: Tls | bool | None = None,
+        resume_timeout: float | None = None,
     ) -> None:
-        super().__init__({CODEC: address}, model)
+        super().__init__({CODEC: address}, model, None, token, tls, resume_timeout)
 
     async def info(self) -> codec_pb2.CodecServiceGetInfoResponse:
-        info = await get_info(CODEC, await self._addresses(CODEC))
+        info = await (await self._replicas(CODEC)).info()
         return cast(codec_pb2.CodecServiceGetInfoResponse, info)
 
     async def encode(
@@ -65,13 +71,9 @@ class AsyncCodec(AsyncClient):
         """Yields each frame's codes [codebooks] as soon as its audio is in."""
         count = checked_integer("codebooks", codebooks, least=1)
         source = AudioSource(pcm, sample_rate, encoding)
-        addresses = await self._addresses(CODEC)
         async with self._new_pipeline() as pipeline:
-            encoder = await connect(
-                pipeline.resources, CODEC, addresses, lambda codec: open_encoder(codec, count)
-            )
-            encoded = pipeline.through(encoder, audio_messages(pipeline.admit(source.frames())))
-            async for frame in pipeline.results(encoded):
+            encoder = await Encoder(pipeline, await self._replicas(CODEC), count).open()
+            async for frame in pipeline.results(encoder.encode(pipeline.admit(source.frames()))):
                 yield np.array(frame.codes, dtype=np.int64)
 
     async def decode_stream(self, codes: CodePieces) -> AsyncGenerator[Samples, None]:
@@ -81,58 +83,10 @@ class AsyncCodec(AsyncClient):
             # The stream's codebook count is that of its first frame.
             if (first := await anext(messages, None)) is None:
                 return
-            decoder = await connect(
-                pipeline.resources,
-                CODEC,
-                await self._addresses(CODEC),
-                lambda codec: open_decoder(codec, len(first.codes)),
-            )
-            decoded = pipeline.through(decoder, pipeline.admit(_prepend(first, messages)))
-            async for frame in pipeline.results(decoded):
-                yield samples_of(frame)
-
-
-async def open_encoder(
-    codec: Connection, codebooks: int | None = None, *, latents: bool = False
-) -> FrameStream:
-    config = codec_pb2.CodecConfig(codebooks=codebooks, latents=latents)
-    request = codec_pb2.EncodeRequest(config=config)
-    return await FrameStream.open(codec, codec.stub.Encode(), request)
-
-
-async def open_decoder(
-    codec: Connection, codebooks: int | None = None, *, latents: bool = False
-) -> FrameStream:
-    config = codec_pb2.CodecConfig(codebooks=codebooks, latents=latents)
-    request = codec_pb2.DecodeRequest(config=config)
-    return await FrameStream.open(codec, codec.stub.Decode(), request)
-
-
-async def with_audio(
-    pipeline: Pipeline,
-    decoder: FrameStream,
-    answers: AsyncIterable[Item],
-    to_decode: Callable[[Item], CodeFrame],
-) -> AsyncGenerator[tuple[Item, Samples], None]:
-    """Pairs each of the LM's answers with its sound."""
-    undecoded: deque[Item] = deque()
-
-    async def frames() -> AsyncGenerator[CodeFrame, None]:
-        async for answer in answers:
-            undecoded.append(answer)
-            yield to_decode(answer)
-
-    async for audio in pipeline.through(decoder, frames()):
-        yield undecoded.popleft(), samples_of(audio)
-
-
-async def audio_messages(frames: AsyncIterable[Samples]) -> AsyncGenerator[AudioFrame, None]:
-    async for samples in frames:
-        yield AudioFrame(pcm=samples.astype(WIRE_SAMPLE, copy=False).tobytes())
-
-
-def samples_of(frame: AudioFrame) -> Samples:
-    return np.frombuffer(frame.pcm, dtype=WIRE_SAMPLE).astype(np.float32)
+            decoder = await Decoder(pipeline, await self._replicas(CODEC), len(first.codes)).open()
+            decoded = decoder.with_audio(pipeline.admit(_prepend(first, messages)), lambda f: f)
+            async for _, samples in pipeline.results(decoded):
+                yield samples
 
 
 def _code_rows(piece: Any, least_axes: int = 1) -> Codes:

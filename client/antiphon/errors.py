@@ -39,6 +39,12 @@ class Idle(Error):
     status = StatusCode.DEADLINE_EXCEEDED
 
 
+class Denied(Error):
+    """The token is missing or wrong."""
+
+    status = StatusCode.UNAUTHENTICATED
+
+
 class StartupError(Error):
     """A service could not start: its checkpoint, memory, device or port is not usable."""
 

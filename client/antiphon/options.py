@@ -1,6 +1,7 @@
 """Checks a caller's options before they go on the wire."""
 
 import numbers
+import os
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -27,6 +28,10 @@ def checked_integer(name: str, value: int | None, least: int = 0, bits: int = 32
     if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**bits:
         raise InvalidInput(f"{name} must be an integer from {least} to 2^{bits} - 1, not {value!r}")
     return int(value)
+
+
+def random_seed() -> int:
+    return int.from_bytes(os.urandom(8))
 
 
 def checked_text(name: str, text: str) -> str:

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from antiphon.audio.source import AudioSource
-from antiphon.codec import AsyncCodec
+from antiphon.codec_links import encode_for
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_RATE, SAMPLE_RATE, Samples
 from antiphon.options import checked_text
+from antiphon.replicas import Reachable
 from antiphon.v1 import lm_pb2
 
 _LOUDNESS = -24  # LUFS, as the model was trained
@@ -35,7 +36,7 @@ class Persona:
             self._message.voice_name = checked_text("voice", str(voice))
 
     async def message(
-        self, lm: lm_pb2.LmServiceGetInfoResponse, codec_addresses: list[str]
+        self, lm: lm_pb2.LmServiceGetInfoResponse, codec: Reachable, call_id: str
     ) -> lm_pb2.Persona:
         """A recording is encoded for the first call, and kept for the later ones."""
         if self._recording and not self._message.HasField("recording"):
@@ -46,8 +47,8 @@ class Persona:
             if len(samples) > longest * SAMPLE_RATE:
                 raise InvalidInput(f"{self._recording} is too long: a voice may last {longest:g} s")
             samples = await asyncio.to_thread(_at_training_loudness, samples, self._recording)
-            codes = await AsyncCodec(",".join(codec_addresses)).encode(samples, lm.output_codebooks)
-            self._message.recording.codes[:] = codes.ravel().tolist()
+            frames = await encode_for(lm, codec, samples, call_id)
+            self._message.recording.codes[:] = [code for frame in frames for code in frame.codes]
         return self._message
 
 

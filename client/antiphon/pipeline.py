@@ -2,24 +2,30 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Coroutine
 from typing import Any, Self, TypeVar
 
 from antiphon.errors import Error
-from antiphon.rpc import FrameStream
+from antiphon.rpc import new_call_id
 
 Item = TypeVar("Item")
 
 WINDOW = 32  # frames that have been read but not yet handed back to the caller
 _LONGEST_LULL = 0.5  # seconds; behind a slow LM, a full window must not make the encoder look idle
+_LAG_HOLDS = 2  # seconds; a server that lags says so every second
 _END = object()
+
+log = logging.getLogger(__name__)
 
 
 class Pipeline:
     """Owns a call's tasks and connections. The first failure in any task ends the call."""
 
-    def __init__(self) -> None:
+    def __init__(self, call_id: str | None = None) -> None:
+        self.call_id = call_id or new_call_id()
+        self._lags: dict[str, tuple[float, float]] = {}  # by server: seconds, and when it said so
         self.resources = contextlib.AsyncExitStack()
         self._tasks: list[asyncio.Task[None]] = []
         self._results: asyncio.Queue[Any] = asyncio.Queue()  # the window bounds it
@@ -51,11 +57,6 @@ class Pipeline:
                     self._has_room.clear()
                     await self._has_room.wait()
 
-    def through(self, stream: FrameStream, frames: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
-        """Starts sending the frames, and gives the answers."""
-        self.start(stream.send(frames))
-        return stream.receive()
-
     async def results(self, last_stage: AsyncIterable[Item]) -> AsyncGenerator[Item, None]:
         async def collect() -> None:
             async for result in last_stage:
@@ -68,6 +69,19 @@ class Pipeline:
                 raise result
             self.settle()
             yield result
+
+    @property
+    def lag(self) -> float:
+        """Seconds by which the servers say that their slowness has put this call behind."""
+        since = time.monotonic() - _LAG_HOLDS
+        return sum(seconds for seconds, told in self._lags.values() if told > since)
+
+    def report_lag(self, server: str, seconds: float) -> None:
+        if not self._lags:
+            log.warning(
+                "%s is slower than real time", server, extra={"fields": {"call_id": self.call_id}}
+            )
+        self._lags[server] = (seconds, time.monotonic())
 
     def settle(self) -> None:
         """Takes one frame out of the window."""

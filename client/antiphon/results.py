@@ -19,6 +19,7 @@ class Chunk:
     text_token: int | None  # None in text-to-speech
     codes: Codes  # the Mimi codes of `audio`
     pause: NDArray[np.float32]  # for each pause head, the probability that the caller has paused
+    lag: float = 0.0  # seconds that overloaded servers have put the call behind; 0 if under 0.5
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,33 @@
-"""Connections to the services, and the client's side of the stream protocol."""
+"""A connection to one server, and the client's side of one stream on it."""
 
 import asyncio
-import contextlib
 import os
-import re
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
-from antiphon.errors import Busy, Error, Idle, InvalidInput, Unavailable
+from antiphon.errors import Busy, Denied, Error, Idle, InvalidInput, Unavailable
+from antiphon.security import Security
 from antiphon.v1 import codec_pb2, codec_pb2_grpc, lm_pb2, lm_pb2_grpc
 
 Result = TypeVar("Result")
 
-ANSWER_TIMEOUT = 10  # seconds, for what a server answers without running its model
-_ADDRESS = re.compile(r"(\[[^\]]+\]|[^\s:/\[\]]+):(\d{1,5})")
+CALL_ID = "antiphon-call-id"  # the metadata key of the id in the servers' logs
+ANSWER_TIMEOUT = 5  # seconds, for what a server answers without running its model
+_QUIET = 1  # seconds without a message, after which a server is asked if it is still there
 _OPTIONS = (
     # A shared connection would keep refusing for a while after its server had come back.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),  # without this, the one above bounds nothing
-    ("grpc.http2.max_pings_without_data", 0),
 )
+
+
+def new_call_id() -> str:
+    return os.urandom(8).hex()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,18 +37,6 @@ class ServiceKind:
     default_address: str
     stub: Callable[[grpc.aio.Channel], Any]
     info_request: Message
-
-    def addresses(self, given: str | None) -> list[str]:
-        """The addresses given, else those in the environment, else the default."""
-        text = given or os.environ.get(f"ANTIPHON_{self.name.upper()}") or self.default_address
-        addresses = [address.strip() for address in str(text).split(",")]
-        for address in addresses:
-            if not (parts := _ADDRESS.fullmatch(address)) or not 0 < int(parts[2]) < 65_536:
-                raise InvalidInput(
-                    f"{address!r} is not an address of the {self.title} service; write host:port, "
-                    f"like {self.default_address}"
-                )
-        return addresses
 
 
 CODEC = ServiceKind(
@@ -63,84 +52,112 @@ LM = ServiceKind(
 
 
 class Connection:
-    """One call's channel to one server. Closing it cancels its streams, which frees their slots."""
+    """One stream's channel to one server. Closing it cancels the stream, which frees its slot."""
 
     info: Any  # the server's answer to GetInfo
+    _channel: grpc.aio.Channel
 
-    def __init__(self, kind: ServiceKind, address: str) -> None:
+    def __init__(self, kind: ServiceKind, address: str, call_id: str) -> None:
         self.kind = kind
-        self.address = address
-        self._channel = grpc.aio.insecure_channel(address, options=_OPTIONS)
-        self.stub = kind.stub(self._channel)
+        self.address = address  # as it was given
+        self.target = address  # as it was resolved
+        self.call_id = call_id
+        self.last_heard = time.monotonic()
+        self.silence: Unavailable | None = None  # why it was given up on
+        self.on_close: Callable[[], object] = bool
+        self._metadata = [(CALL_ID, call_id)]
+        self._watch: asyncio.Task[None] | None = None
 
-    async def __aenter__(self) -> Self:
+    async def open(self, security: Security) -> Self:
+        self._metadata += [("authorization", f"Bearer {security.token}")] * bool(security.token)
+        if security.credentials:
+            name = security.server_name or self.address.rpartition(":")[0].strip("[]")
+            options = [*_OPTIONS, ("grpc.ssl_target_name_override", name)]
+            self._channel = grpc.aio.secure_channel(self.target, security.credentials, options)
+        else:
+            self._channel = grpc.aio.insecure_channel(self.target, _OPTIONS)
+        self._stub = self.kind.stub(self._channel)
         try:
-            self.info = await self.stub.GetInfo(self.kind.info_request, timeout=ANSWER_TIMEOUT)
+            self.info = await self._call("GetInfo", self.kind.info_request)
         except BaseException as error:
-            await self._channel.close()
+            await self.close()
             if isinstance(error, grpc.aio.AioRpcError):
-                raise self._explain_unreachable(error) from None
+                raise self._explain_unreachable(error, bool(security.credentials)) from None
             raise
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def ask(self, rpc: str, request: Message) -> Any:
+        try:
+            return await self._call(rpc, request)
+        except grpc.aio.AioRpcError as error:
+            raise self.explain(error) from None
+
+    def start(self, rpc: str) -> Any:
+        self._watch = asyncio.create_task(self._notice_silence())
+        return getattr(self._stub, rpc)(metadata=self._metadata)
+
+    async def close(self) -> None:
+        self.on_close()
+        if self._watch:
+            self._watch.cancel()
         await self._channel.close()
 
     def __str__(self) -> str:
         return f"the {self.kind.title} service at {self.address}"
 
     def explain(self, error: grpc.aio.AioRpcError) -> Error:
-        """The exception for a stream's status."""
+        """The exception for an RPC's status."""
         status, details = error.code(), error.details() or error.code().name
         if status in (Unavailable.status, grpc.StatusCode.CANCELLED):
-            return Unavailable(f"{self} went away ({details}); start a new call once it is back")
+            return Unavailable(f"{self} went away ({details})")
         if status == Busy.status and "larger than max" in details:  # gRPC's own use of the status
             return InvalidInput(f"{self} refused an oversized message: {details}")
-        kinds = {kind.status: kind for kind in (InvalidInput, Busy, Idle)}
+        if status == Idle.status and details == "Deadline Exceeded":  # likewise
+            return Unavailable(f"{self} did not answer in {ANSWER_TIMEOUT} s")
+        kinds = {kind.status: kind for kind in (InvalidInput, Busy, Idle, Denied)}
         return kinds.get(status, Error)(f"{self}: {details}")
 
-    def _explain_unreachable(self, error: grpc.aio.AioRpcError) -> Error:
+    async def _call(self, rpc: str, request: Message) -> Any:
+        return await getattr(self._stub, rpc)(
+            request, timeout=ANSWER_TIMEOUT, metadata=self._metadata
+        )
+
+    async def _notice_silence(self) -> None:
+        """A frame cannot be timed, as a model may be slow, and pings miss a server that hangs."""
+        while self.silence is None:
+            await asyncio.sleep(_QUIET)
+            if (asked := time.monotonic()) - self.last_heard >= _QUIET:
+                try:
+                    await self._call("GetInfo", self.kind.info_request)
+                except grpc.aio.AioRpcError as error:
+                    if error.code() == Idle.status and self.last_heard < asked:
+                        self.silence = Unavailable(
+                            f"{self} went away (silent for {ANSWER_TIMEOUT} s)"
+                        )
+        await self._channel.close()
+
+    def _explain_unreachable(self, error: grpc.aio.AioRpcError, has_tls: bool) -> Error:
         name, details = self.kind.name, error.details() or error.code().name
-        remedy = f"or give its address with --{name}, {name}= or ANTIPHON_{name.upper()}"
+        cause = details.rpartition(": ")[2]  # gRPC puts a long trail before the reason
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:
             return Unavailable(
                 f"the server at {self.address} is not the {self.kind.title} service; are the "
                 "codec and LM addresses swapped?"
             )
-        if "still loading" in details:
-            return Unavailable(f"{self}: {details}")
-        cause = details.rpartition(": ")[2]  # gRPC puts a long trail before the reason
-        return Unavailable(
-            f"cannot reach {self} ({cause}); start it with `antiphon serve`, {remedy}"
-        )
-
-
-async def connect(
-    resources: contextlib.AsyncExitStack,
-    kind: ServiceKind,
-    addresses: list[str],
-    use: Callable[[Connection], Awaitable[Result]],
-) -> Result:
-    """Calls `use` on the first server that is up and has room. `resources` owns the connection."""
-    failures: list[Busy | Unavailable] = []
-    for address in addresses:
-        try:
-            async with contextlib.AsyncExitStack() as attempt:
-                result = await use(await attempt.enter_async_context(Connection(kind, address)))
-                resources.push_async_exit(attempt.pop_all())
-                return result
-        except (Busy, Unavailable) as failure:
-            failures.append(failure)
-    any_busy = any(isinstance(failure, Busy) for failure in failures)
-    raise (Busy if any_busy else Unavailable)("; ".join(map(str, failures)))
-
-
-async def get_info(kind: ServiceKind, addresses: list[str]) -> Any:
-    async def read(connection: Connection) -> Any:
-        return connection.info
-
-    async with contextlib.AsyncExitStack() as resources:
-        return await connect(resources, kind, addresses, read)
+        if error.code() == Denied.status or "still loading" in details or "is stuck" in details:
+            return (Denied if error.code() == Denied.status else Unavailable)(f"{self}: {details}")
+        if "refused" in details or error.code() == Idle.status:
+            remedy = (
+                f"start it with `antiphon serve`, or give its address with --{name}, {name}= or "
+                f"ANTIPHON_{name.upper()}"
+            )
+        elif has_tls:
+            remedy = (
+                "check that it runs with TLS, and that each side trusts the other's certificate"
+            )
+        else:
+            remedy = "check that it runs, and if it has TLS, give tls= or ANTIPHON_TLS_CA"
+        return Unavailable(f"cannot reach {self} ({cause}); {remedy}")
 
 
 class _StatusKeeper:
@@ -159,42 +176,14 @@ class _StatusKeeper:
         pass
 
 
-class FrameStream:
-    """An accepted stream. `send` and `receive` must run in separate tasks."""
+class Stream:
+    """Reading and writing must run in separate tasks."""
 
-    def __init__(self, connection: Connection, call: Any, request_type: type[Any]) -> None:
-        self._connection = connection
-        self._call = call
-        self._request_type = request_type
+    def __init__(self, connection: Connection, rpc: str) -> None:
+        self.connection = connection
+        self._call = call = connection.start(rpc)
         if hasattr(call, "_cython_call"):
             call._cython_call = _StatusKeeper(call._cython_call)
-
-    @classmethod
-    async def open(cls, connection: Connection, call: Any, configuration: Message) -> Self:
-        stream = cls(connection, call, type(configuration))
-        try:
-            async with asyncio.timeout(ANSWER_TIMEOUT):
-                await stream.write(configuration)
-                response = await stream.read()
-        except TimeoutError:
-            raise Unavailable(f"{connection} did not answer in {ANSWER_TIMEOUT} s") from None
-        if response is None or not response.HasField("accepted"):
-            raise Error(f"{connection} did not accept the stream, and gave no reason")
-        return stream
-
-    async def send(self, frames: AsyncIterable[Any]) -> None:
-        """Numbers and sends the frames, then closes this side."""
-        index = 0
-        async for frame in frames:
-            frame.index = index
-            if not await self.write(self._request_type(frame=frame)):
-                return
-            index += 1
-        await self._call.done_writing()
-
-    async def receive(self) -> AsyncGenerator[Any, None]:
-        while (response := await self.read()) is not None:
-            yield response.frame
 
     async def write(self, request: Message) -> bool:
         """False once the stream has ended. The reason is for `read` to report."""
@@ -204,9 +193,26 @@ class FrameStream:
             return False
         return True
 
+    async def finish(self) -> None:
+        await self._call.done_writing()
+
     async def read(self) -> Any:
+        """The next message, or None at the end."""
         try:
             response = await self._call.read()
         except grpc.aio.AioRpcError as error:
-            raise self._connection.explain(error) from None
+            raise self.connection.explain(error) from None
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if self.connection.silence and task and not task.cancelling():
+                raise self.connection.silence from None
+            raise
+        self.connection.last_heard = time.monotonic()
         return response if isinstance(response, Message) else None
+
+    async def exchange(self, request: Message) -> Any:
+        """Sends a message that the server must answer."""
+        await self.write(request)
+        if (response := await self.read()) is None:
+            raise Error(f"{self.connection} did not accept the stream, and gave no reason")
+        return response

@@ -17,7 +17,8 @@ from antiphon.frames import SAMPLE_RATE
 from antiphon.options import checked_integer, checked_temperature
 from antiphon.persona import Persona, names_a_file
 from antiphon.results import Chunk, Event
-from antiphon.rpc import CODEC, LM, get_info
+from antiphon.rpc import CODEC, LM, new_call_id
+from antiphon.security import Tls
 from antiphon.speech import Text, Utterance, check_speaks_text, check_text
 from antiphon.steering import Helm, Injection, Steering
 from antiphon.transcription.feeder import Feeder, flushed
@@ -32,13 +33,19 @@ class Info(NamedTuple):
     lm: lm_pb2.LmServiceGetInfoResponse
 
 
+class Heard(NamedTuple):
+    chunk: Chunk | None
+    events: list[Event]
+    seconds: float  # of the audio, transcribed so far
+
+
 class AsyncSession(AsyncClient):
     """Calls a model through a codec service and an LM service. `Session` is its blocking twin.
 
     Each `stream`, `transcribe` or `speak` is a new call, and several may run at once.
 
     Args:
-        codec, lm: `host:port`, or several joined by commas, to try in turn. The defaults are
+        codec, lm: `host:port`, or several joined by commas, to choose among. The defaults are
             `ANTIPHON_CODEC` and `ANTIPHON_LM`, then `localhost:50051` and `localhost:50052`.
         model: A folder or hub id. The session then runs both services itself, until closed.
         precision: That of the LM which the session runs.
@@ -48,6 +55,10 @@ class AsyncSession(AsyncClient):
         max_frames: Ends each call after this many frames.
         voice: The name of one of the model's voices, or a recording's or a voice's file.
         prompt: The role for PersonaPlex to play.
+        token: The services' bearer token. The default is `ANTIPHON_TOKEN`.
+        tls: A `Tls`, or True to trust the system's authorities. The default is `ANTIPHON_TLS_*`.
+        resume_timeout: Seconds that a call whose server is gone looks for another; 15 by default.
+            0 turns resuming off, and keeps no history.
     """
 
     def __init__(
@@ -65,8 +76,11 @@ class AsyncSession(AsyncClient):
         max_frames: int | None = None,
         voice: str | os.PathLike[str] | None = None,
         prompt: str | None = None,
+        token: str | None = None,
+        tls: Tls | bool | None = None,
+        resume_timeout: float | None = None,
     ) -> None:
-        super().__init__({CODEC: codec, LM: lm}, model, precision)
+        super().__init__({CODEC: codec, LM: lm}, model, precision, token, tls, resume_timeout)
         config = lm_pb2.GenerateConfig(
             sampling=lm_pb2.Sampling(
                 temperature=checked_temperature("temperature", temperature),
@@ -92,7 +106,7 @@ class AsyncSession(AsyncClient):
 
     async def info(self) -> Info:
         """What the two services say of their models and their free slots."""
-        return Info(*[await get_info(kind, await self._addresses(kind)) for kind in (CODEC, LM)])
+        return Info(*[await (await self._replicas(kind)).info() for kind in (CODEC, LM)])
 
     async def stream(
         self, pcm: Pcm | None, sample_rate: float = SAMPLE_RATE, *, encoding: Encoding = "pcm16"
@@ -141,16 +155,29 @@ class AsyncSession(AsyncClient):
         reported if the model has pause heads. `on_progress` is told the seconds transcribed so
         far, and must not block.
         """
+        frames = self.transcribe_frames(pcm, sample_rate, encoding=encoding, turns=turns)
+        async with contextlib.aclosing(frames):
+            async for chunk, events, seconds in frames:
+                for event in events:
+                    yield event
+                if chunk and on_progress:
+                    on_progress(seconds)
+
+    async def transcribe_frames(
+        self,
+        pcm: Pcm,
+        sample_rate: float = SAMPLE_RATE,
+        *,
+        encoding: Encoding = "pcm16",
+        turns: TurnRule | bool | None = None,
+    ) -> AsyncGenerator[Heard, None]:
+        """As `transcribe`, but a frame at a time, and once more with no chunk at the end."""
         source = AudioSource(pcm, sample_rate, encoding)
         async with self._call() as call:
             transcriber = Transcriber.for_model(call.info, turns)
             async for chunk in call.chunks(Feeder(source, transcriber).frames()):
-                for event in transcriber.push(chunk):
-                    yield event
-                if on_progress is not None:
-                    on_progress(transcriber.seconds)
-        for event in transcriber.finish():
-            yield event
+                yield Heard(chunk, transcriber.push(chunk), transcriber.seconds)
+        yield Heard(None, transcriber.finish(), transcriber.seconds)
 
     async def speak(
         self, text: Text, *, steps: int | None = None, spell_numbers: bool = True
@@ -167,9 +194,9 @@ class AsyncSession(AsyncClient):
             steps=checked_integer("steps", steps, least=1), keep_digits=not spell_numbers
         )
         config.MergeFrom(self._speech)
-        codec, lm = await self._addresses(CODEC), await self._addresses(LM)
+        codec, lm = await self._replicas(CODEC), await self._replicas(LM)
         async with self._new_pipeline() as pipeline:
-            utterance = await Utterance(pipeline, config, self._held_voice).open(codec, lm)
+            utterance = Utterance(pipeline, codec, lm, config, self._held_voice)
             async for chunk in utterance.chunks(text, self._options.max_frames):
                 yield chunk
 
@@ -177,8 +204,8 @@ class AsyncSession(AsyncClient):
         """Clones the recording that is this session's voice, and saves it for use as a `voice`."""
         if self._held_voice is None:
             raise InvalidInput("there is no recording to clone; give its file as the voice")
-        check_speaks_text(lm := await get_info(LM, await self._addresses(LM)))
-        await self._held_voice.announce(lm, await self._addresses(CODEC))
+        check_speaks_text(lm := await (await self._replicas(LM)).info())
+        await self._held_voice.announce(lm, await self._replicas(CODEC), new_call_id())
         with Draft(Path(path)) as draft:
             draft.file.write(self._held_voice.data)
             draft.keep()
@@ -187,6 +214,6 @@ class AsyncSession(AsyncClient):
     async def _call(
         self, helm: Helm | None = None, one_way: bool = False
     ) -> AsyncGenerator[Call, None]:
-        codec, lm = await self._addresses(CODEC), await self._addresses(LM)
+        codec, lm = await self._replicas(CODEC), await self._replicas(LM)
         async with self._new_pipeline() as pipeline:
             yield await Call(pipeline, self._options, helm, one_way).open(codec, lm)

@@ -1,49 +1,62 @@
 """Each kind of stream's translation between its messages and its engine."""
 
-import numpy as np
+from typing import Any
 
-from antiphon.errors import InvalidInput
-from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, WIRE_SAMPLE, Codes, Samples
+from antiphon.frames import WIRE_SAMPLE, Codes, Samples
+from antiphon.v1.codec_pb2 import CodecConfig
 from antiphon.v1.common_pb2 import AudioFrame, CodeFrame
-from antiphon_runtime.batcher import Answer, Frame, Seat
-from antiphon_runtime.streams import Call, parse_codes
+from antiphon_codec.stacks import MAX_STEP_FRAMES
+from antiphon_runtime.frame_streams import Call, parse_audio, parse_codes
+from antiphon_runtime.seats import Answer, Engine, Frame, Replay
+from antiphon_runtime.slot_pool import SlotPool
+from antiphon_runtime.status import Status
 
 
-class FromAudio(Call[Samples, Answer]):
-    def __init__(self, seat: Seat[Samples, Answer]) -> None:
-        self.seat = seat
+class Direction:
+    """An engine with its pool. `reach` is how many frames back an input can affect an output."""
 
+    def __init__(
+        self, status: Status, name: str, engine: Engine[Any, Any, Any], reach: int
+    ) -> None:
+        self.pool: SlotPool[Any, Any, Any] = status.add_pool(name, engine)
+        self.engine = engine
+        self.reach = reach
+
+
+class CodecCall(Call[Frame, Answer]):
+    def __init__(self, direction: Direction, config: CodecConfig, options: object = None) -> None:
+        replay = Replay(
+            config.resume.history_frames,
+            run=lambda slot, frames: direction.engine.step([slot], [frames]),
+            piece=lambda alone: MAX_STEP_FRAMES // (1 if alone else 2),
+        )
+        self.most_history = direction.reach
+        self.seat = direction.pool.take(options, replay)
+
+
+class FromAudio(CodecCall[Samples, Answer]):
     def parse(self, frame: AudioFrame) -> Samples:
-        pcm, size = frame.pcm, FRAME_SAMPLES * WIRE_SAMPLE.itemsize
-        if len(pcm) != size:
-            raise InvalidInput(
-                f"frame {frame.index} has {len(pcm)} bytes; send {size}, which is "
-                f"{FRAME_SAMPLES} float32 samples"
-            )
-        samples = np.frombuffer(pcm, dtype=WIRE_SAMPLE)
-        peak = np.abs(samples).max()
-        if not np.isfinite(peak):
-            raise InvalidInput(f"frame {frame.index} has NaN or infinite samples")
-        if peak > MAX_AMPLITUDE:
-            raise InvalidInput(f"frame {frame.index} reaches {peak:g}; scale samples to -1 to 1")
-        return samples
+        return parse_audio(frame)
 
 
-class ToAudio(Call[Frame, Samples]):
-    def respond(self, index: int, answer: Samples) -> AudioFrame:
-        return AudioFrame(index=index, pcm=answer.astype(WIRE_SAMPLE, copy=False).tobytes())
+class ToAudio(CodecCall[Frame, Samples]):
+    def respond(self, index: int, answer: Samples | None) -> AudioFrame:
+        pcm = None if answer is None else answer.astype(WIRE_SAMPLE, copy=False).tobytes()
+        return AudioFrame(index=index, pcm=pcm)
 
 
 class EncodeCall(FromAudio[Codes]):
-    def respond(self, index: int, answer: Codes) -> CodeFrame:
-        return CodeFrame(index=index, codes=answer.tolist())
+    def respond(self, index: int, answer: Codes | None) -> CodeFrame:
+        return CodeFrame(index=index, codes=None if answer is None else answer.tolist())
 
 
 class DecodeCall(ToAudio[Codes]):
-    def __init__(self, seat: Seat[Codes, Samples], codebooks: int, codebook_size: int) -> None:
-        self.seat = seat
+    def __init__(
+        self, direction: Direction, config: CodecConfig, codebooks: int, size: int
+    ) -> None:
+        super().__init__(direction, config, codebooks)
         self._codebooks = codebooks
-        self._codebook_size = codebook_size
+        self._codebook_size = size
 
     def parse(self, frame: CodeFrame) -> Codes:
-        return parse_codes(frame, self._codebooks, self._codebook_size)
+        return parse_codes(frame.codes, frame.index, self._codebooks, self._codebook_size)

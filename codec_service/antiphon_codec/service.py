@@ -5,12 +5,12 @@ import grpc
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE
 from antiphon.v1 import codec_pb2, codec_pb2_grpc
-from antiphon_codec.calls import DecodeCall, EncodeCall
+from antiphon_codec.calls import DecodeCall, Direction, EncodeCall
 from antiphon_codec.engines import Decoder, Encoder
 from antiphon_codec.loading import load_codec
-from antiphon_runtime.batcher import Batcher
+from antiphon_runtime.frame_streams import describe_slots, serve_frames
 from antiphon_runtime.server import Service
-from antiphon_runtime.streams import Context, describe_slots, serve_stream
+from antiphon_runtime.streams import Context, open_stream
 
 
 class CodecService(Service):
@@ -19,10 +19,11 @@ class CodecService(Service):
     def register(self, server: grpc.aio.Server) -> None:
         codec_pb2_grpc.add_CodecServiceServicer_to_server(self, server)
 
-    def load(self, batcher: Batcher) -> None:
+    def load(self) -> None:
         self._codec = codec = load_codec(self.settings)
-        self._encoders = batcher.add(Encoder(codec.mimi, codec.slots))
-        self._decoders = batcher.add(Decoder(codec.mimi, codec.slots))
+        mimi, slots = codec.mimi, codec.slots
+        self._encoders = Direction(self.status, "encode", Encoder(mimi, slots), mimi.encoder.reach)
+        self._decoders = Direction(self.status, "decode", Decoder(mimi, slots), mimi.decoder.reach)
 
     def summary(self) -> str:
         return f"{self._codec.name}, {self._codec.mimi.placement}, {self._codec.slots} slots"
@@ -38,22 +39,24 @@ class CodecService(Service):
             default_codebooks=codec.default_codebooks,
             precision=codec.mimi.placement.precision,
             device=str(codec.mimi.placement.device),
-            encode_slots=describe_slots(self._encoders),
-            decode_slots=describe_slots(self._decoders),
+            encode_slots=describe_slots(self._encoders.pool),
+            decode_slots=describe_slots(self._decoders.pool),
         )
 
     async def Encode(self, _: object, context: Context) -> None:
         def open_call(config: codec_pb2.CodecConfig) -> EncodeCall:
-            return EncodeCall(self._encoders.take(self._codebooks(config)))
+            return EncodeCall(self._encoders, config, self._codebooks(config))
 
-        await serve_stream(context, codec_pb2.EncodeResponse, open_call, self.settings.idle_timeout)
+        async with open_stream(self.status, context, "Encode", codec_pb2.EncodeResponse) as stream:
+            await serve_frames(stream, open_call)
 
     async def Decode(self, _: object, context: Context) -> None:
         def open_call(config: codec_pb2.CodecConfig) -> DecodeCall:
-            codebooks, size = self._codebooks(config), self._codec.identity.codebook_size
-            return DecodeCall(self._decoders.take(codebooks), codebooks, size)
+            size = self._codec.identity.codebook_size
+            return DecodeCall(self._decoders, config, self._codebooks(config), size)
 
-        await serve_stream(context, codec_pb2.DecodeResponse, open_call, self.settings.idle_timeout)
+        async with open_stream(self.status, context, "Decode", codec_pb2.DecodeResponse) as stream:
+            await serve_frames(stream, open_call)
 
     def _codebooks(self, config: codec_pb2.CodecConfig) -> int:
         if config.latents:

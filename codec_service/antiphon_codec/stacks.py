@@ -54,6 +54,15 @@ class _Stack:
         self._shape = attention_shape(config)
         self._placement = weights.placement
 
+    @property
+    def reach(self) -> int:
+        """A bound on how many frames back an input can affect an output."""
+        shape = self._shape
+        positions = shape.layers * shape.context + sum(
+            layer.window.past for layer in self._windowed
+        )
+        return 2 + positions // (shape.max_steps // MAX_STEP_FRAMES)
+
     def new_state(self, slots: int) -> StreamState:
         return StreamState(self._windowed, self._shape, slots, self._placement)
 

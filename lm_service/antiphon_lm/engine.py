@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import torch
 
 from antiphon.frames import Codes
 from antiphon_lm.delays import NO_TOKEN, DelayLines
 from antiphon_lm.model import LanguageModel
 from antiphon_lm.prefill import Prefiller, Prompt
 from antiphon_lm.sampling import Sampling
-from antiphon_runtime.batcher import Preparation
+from antiphon_runtime.seats import Preparation
 from antiphon_runtime.stepper import PlainStepper, StepperFactory, make_stepper, pool_size
 
 
@@ -20,12 +21,13 @@ class CallOptions:
     sampling: Sampling
     seed: int | None  # None takes a fresh one
     prompt: Prompt | None = None
+    first_step: int = 0  # where in the random stream a resumed call starts
 
 
 @dataclass(frozen=True)
 class Input:
     heard: Codes
-    forced_text: int = NO_TOKEN
+    forced: Codes  # a text token and spoken codes, each NO_TOKEN to leave it to the model
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class LmEngine:
         self._delays = DelayLines(config, slots)
         self._temperatures = np.ones((slots, 2), dtype=np.float32)
         self._top_ks = np.zeros((slots, 2), dtype=np.int64)
-        self._generators: dict[int, np.random.Generator] = {}
+        self._generators: dict[int, np.random.PCG64] = {}
         self._draws = 1 + config.spoken_codebooks  # in each step, greedy or not
         if model.offload and stepper is make_stepper:
             stepper = PlainStepper  # a CUDA graph cannot hold work for the CPU
@@ -77,7 +79,9 @@ class LmEngine:
         self._delays.reset(slot)
         self._temperatures[slot] = sampling.text_temperature, sampling.temperature
         self._top_ks[slot] = sampling.text_top_k, sampling.top_k
-        self._generators[slot] = np.random.Generator(np.random.PCG64(options.seed))
+        self._generators[slot] = np.random.PCG64(options.seed).advance(
+            options.first_step * self._draws
+        )
         for cache in self._state if self._full_window else ():
             cache.fill(slot)
         if (prompt := options.prompt) is None or self._full_window:
@@ -85,16 +89,25 @@ class LmEngine:
         tokens = self._delays.follow(slot, prompt.heard[:-1], prompt.own[1:])
         return self._prefiller.start(slot, prompt, tokens)
 
+    def replay(self, slot: int, frames: Sequence[Input]) -> None:
+        """Passes through frames whose draws are all forced. The priming step's need not be."""
+        if (frames[0].forced == NO_TOKEN).any():
+            self.step([slot], [frames[:1]])
+            frames = frames[1:]
+        if frames:
+            self._generators[slot].advance(len(frames) * self._draws)
+            self._prefiller.advance(
+                slot, torch.from_numpy(self._delays.follow(slot, *_stack(frames)))
+            )
+
     def step(
         self, slots: Sequence[int], frames: Sequence[Sequence[Input]]
     ) -> list[list[Generated | None]]:
         """An answer is None until the most delayed stream has begun."""
         index = np.array(slots)
-        forced = np.full((len(slots), self._draws), NO_TOKEN)
-        forced[:, 0] = [frame.forced_text for (frame,) in frames]
-        heard = np.array([frame.heard for (frame,) in frames])
-        tokens, forced = self._delays.inputs(index, heard, forced)
-        uniforms = np.array([self._generators[s].random(self._draws, np.float32) for s in slots])
+        tokens, forced = self._delays.inputs(index, *_stack([frame for (frame,) in frames]))
+        bits = np.array([self._generators[slot].random_raw(self._draws) for slot in slots])
+        uniforms = (bits >> 40).astype(np.float32) / (1 << 24)  # as many bits as float32 holds
         drawn, pauses = self._stepper(
             slots, tokens, self._temperatures[index], self._top_ks[index], uniforms, forced
         )
@@ -105,3 +118,7 @@ class LmEngine:
                 aligned.tolist(), pauses.tolist(), complete, strict=True
             )
         ]
+
+
+def _stack(frames: Sequence[Input]) -> tuple[Codes, Codes]:
+    return np.array([frame.heard for frame in frames]), np.array([frame.forced for frame in frames])

@@ -1,30 +1,45 @@
 """One `Generate` stream's translation between its messages and the engine."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import Codes
+from antiphon.frames import Codes, frames_covering
 from antiphon.v1 import lm_pb2
 from antiphon_lm.delays import NO_TOKEN
-from antiphon_lm.engine import CallOptions, Generated, Input
+from antiphon_lm.engine import CallOptions, Generated, Input, LmEngine
 from antiphon_lm.loading import LoadedLm
+from antiphon_lm.prefill import piece_size
 from antiphon_lm.sampling import Sampling
 from antiphon_lm.text import TextDecoder
-from antiphon_runtime.batcher import SlotPool
-from antiphon_runtime.streams import Call, parse_codes
+from antiphon_runtime.frame_streams import Call, parse_codes
+from antiphon_runtime.seats import Replay
+from antiphon_runtime.status import Status
+
+
+class Generators:
+    """The engine with its pool, and how much history a call needs in order to resume."""
+
+    def __init__(self, status: Status, lm: LoadedLm, engine: LmEngine) -> None:
+        config = lm.model.config
+        self.lm = lm
+        self.engine = engine
+        self.pool = status.add_pool("generate", engine)
+        # Each layer looks a window further back, so more than this cannot change the result.
+        reach = config.temporal.layers * config.context + max(config.delays) + 2
+        self.most_history = max(
+            config.context, min(reach, frames_covering(status.settings.history))
+        )
 
 
 class GenerateCall(Call[Input, Generated | None]):
-    def __init__(
-        self,
-        request: lm_pb2.GenerateConfig,
-        lm: LoadedLm,
-        pool: SlotPool[CallOptions, Input, Generated | None],
-    ) -> None:
+    def __init__(self, generators: Generators, request: lm_pb2.GenerateConfig) -> None:
+        lm, resume = generators.lm, request.resume
         self._config = config = lm.model.config
         self._text = TextDecoder(lm.vocabulary)
         self._one_way = request.one_way
@@ -39,20 +54,38 @@ class GenerateCall(Call[Input, Generated | None]):
         prompt = lm.personas.prompt(request.persona) if lm.personas else None
         self._priming = Input(
             prompt.heard[-1] if prompt else self._all(NO_TOKEN if request.one_way else 0),
-            self._forced(request, "first_text_token"),
+            self._forced(request, "first_text_token", request.first_output_codes),
         )
+        self._history_end = resume.first_index + resume.history_frames
+        self._history_text: dict[int, int] = {}  # by the index of the answer that had it
+        self._remember_text(resume.first_index - 1, self._priming)
         sampling = _parse_sampling(request.sampling, config.sampling)
         seed = request.seed if request.HasField("seed") else None
-        self.seat = pool.take(CallOptions(sampling, seed, prompt))
+        frames = resume.history_frames and 1 + resume.history_frames  # with the priming step
+        replay = Replay(
+            frames, generators.engine.replay, partial(piece_size, lm.model.placement.device)
+        )
+        self.most_history = generators.most_history
+        self.seat = generators.pool.take(
+            CallOptions(sampling, seed, prompt, resume.first_index), replay
+        )
 
     def lead_in(self) -> list[Input]:
         return [self._priming]
 
     def parse(self, frame: lm_pb2.InputFrame) -> Input:
-        return Input(self._heard(frame), self._forced(frame, "text_token"))
+        parsed = Input(self._heard(frame), self._forced(frame, "text_token", frame.output_codes))
+        if frame.index < self._history_end:
+            if (parsed.forced == NO_TOKEN).any():
+                raise InvalidInput(f"frame {frame.index} is history, so it must force its answer")
+            self._remember_text(frame.index, parsed)
+        return parsed
 
     def respond(self, index: int, answer: Generated | None) -> lm_pb2.GeneratedFrame:
+        token = self._history_text.pop(index, NO_TOKEN)
         if answer is None:
+            if token != NO_TOKEN:
+                self._text.push(token)  # history may end inside a character
             return lm_pb2.GeneratedFrame(index=index)
         return lm_pb2.GeneratedFrame(
             index=index,
@@ -67,7 +100,9 @@ class GenerateCall(Call[Input, Generated | None]):
         if frame.end_of_input and config.kind.end_token is None:
             raise InvalidInput("end_of_input is for translation models; just close the stream")
         if not (frame.end_of_input or self._one_way):
-            return parse_codes(frame, config.heard_codebooks, config.codebook_size)
+            return parse_codes(
+                frame.codes, frame.index, config.heard_codebooks, config.codebook_size
+            )
         if frame.codes:
             raise InvalidInput(f"frame {frame.index} is one-way or the end, so it takes no codes")
         return self._all(config.codebook_size if frame.end_of_input else NO_TOKEN)
@@ -75,14 +110,21 @@ class GenerateCall(Call[Input, Generated | None]):
     def _all(self, code: int) -> Codes:
         return np.full(self._config.heard_codebooks, code)
 
-    def _forced(self, message: Any, field: str) -> int:
-        if not message.HasField(field):
-            return NO_TOKEN
-        token: int = getattr(message, field)
-        if not 0 <= token < self._config.text_vocabulary:
-            last = self._config.text_vocabulary - 1
-            raise InvalidInput(f"{field} is {token}, out of the range 0 to {last}")
-        return token
+    def _forced(self, message: Any, text_field: str, codes: Sequence[int]) -> Codes:
+        config = self._config
+        forced = np.full(1 + config.spoken_codebooks, NO_TOKEN)
+        if message.HasField(text_field):
+            forced[0] = token = getattr(message, text_field)
+            if not 0 <= token < config.text_vocabulary:
+                last = config.text_vocabulary - 1
+                raise InvalidInput(f"{text_field} is {token}, out of the range 0 to {last}")
+        if codes:
+            index = getattr(message, "index", 0)
+            forced[1:] = parse_codes(codes, index, config.spoken_codebooks, config.codebook_size)
+        return forced
+
+    def _remember_text(self, index: int, frame: Input) -> None:
+        self._history_text[index + max(self._config.delays)] = int(frame.forced[0])
 
 
 def _parse_sampling(request: lm_pb2.Sampling, defaults: Sampling) -> Sampling:

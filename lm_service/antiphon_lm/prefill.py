@@ -1,4 +1,4 @@
-"""Runs a prompt through the temporal transformer many frames at a time, and remembers it."""
+"""Runs known frames through the temporal transformer many at a time, and remembers prompts."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,14 +9,14 @@ from torch import Tensor
 from antiphon.frames import Codes
 from antiphon_lm.model import LanguageModel
 from antiphon_lm.temporal import State
-from antiphon_runtime.batcher import Preparation
 from antiphon_runtime.cache import ByteLimitedCache
 from antiphon_runtime.rows import Rows
+from antiphon_runtime.seats import Preparation
 
 
-def piece_size(alone: bool) -> int:
+def piece_size(device: torch.device, alone: bool) -> int:
     """In frames. The smaller takes about as long as a live step, which may have to wait for it."""
-    return 64 if alone else 16
+    return (256 if device.type == "cuda" else 16) * (4 if alone else 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,18 @@ class Prefiller:
             return None
         return partial(self._piece, slot, prompt.embeddings, torch.from_numpy(tokens), key)
 
+    @torch.inference_mode()
+    def advance(self, slot: int, tokens: Tensor, embeddings: Tensor | None = None) -> None:
+        """Takes a slot through tokens [steps, streams]. Any embeddings replace the first ones."""
+        temporal, device, cache = self._model.temporal, self._model.placement.device, self._state[0]
+        rows, x = Rows(torch.tensor([slot], device=device)), temporal.embed(tokens.to(device))
+        if embeddings is not None:
+            x[: len(embeddings)] = embeddings
+        while len(x):
+            steps = max(cache.shape.max_steps, cache.shape.capacity - int(cache.positions[slot]))
+            temporal.advance(self._state, rows, x[None, :steps])
+            x = x[steps:]
+
     def _restore(self, slot: int, key: object) -> bool:
         snapshots = self._cache.get(key)
         for cache, snapshot in zip(self._state, snapshots or [], strict=False):
@@ -54,12 +66,9 @@ class Prefiller:
     ) -> bool:
         if self._restore(slot, key):  # another caller has just asked for the same
             return True
-        temporal, device = self._model.temporal, self._model.placement.device
         start = int(self._state[0].positions[slot])
-        piece = slice(start, start + piece_size(alone))
-        x = temporal.embed(tokens[piece].to(device))
-        x[: len(embeddings[piece])] = embeddings[piece]
-        temporal.advance(self._state, Rows(torch.tensor([slot], device=device)), x[None])
+        piece = slice(start, start + piece_size(self._model.placement.device, alone))
+        self.advance(slot, tokens[piece], embeddings[piece])
         if piece.stop < len(tokens):
             return False
         size = sum(cache.position_bytes for cache in self._state) * len(tokens)

@@ -1,19 +1,21 @@
 """The gRPC face of the LM."""
 
 from dataclasses import asdict
+from functools import partial
 
 import grpc
 
 from antiphon.errors import InvalidInput
 from antiphon.v1 import lm_pb2, lm_pb2_grpc
 from antiphon_lm.budget import describe_cost
+from antiphon_lm.converse import converse
 from antiphon_lm.engine import LmEngine
-from antiphon_lm.generate_call import GenerateCall
+from antiphon_lm.generate_call import GenerateCall, Generators
 from antiphon_lm.loading import load_lm, prompt_cache_bytes
 from antiphon_lm.pacing import pace
-from antiphon_runtime.batcher import Batcher
+from antiphon_runtime.frame_streams import describe_slots, serve_frames
 from antiphon_runtime.server import Service
-from antiphon_runtime.streams import Context, describe_slots, reporting_errors, serve_stream
+from antiphon_runtime.streams import Context, open_stream
 
 
 class LmService(Service):
@@ -22,7 +24,7 @@ class LmService(Service):
     def register(self, server: grpc.aio.Server) -> None:
         lm_pb2_grpc.add_LmServiceServicer_to_server(self, server)
 
-    def load(self, batcher: Batcher) -> None:
+    def load(self) -> None:
         self._lm = lm = load_lm(self.settings)
         cache_bytes = prompt_cache_bytes(lm.model.config, self.settings)
         engine = LmEngine(
@@ -31,7 +33,7 @@ class LmService(Service):
             prompt_cache_bytes=cache_bytes,
             full_window=self.settings.full_window,
         )
-        self._pool = batcher.add(engine)
+        self._generators = Generators(self.status, lm, engine)
 
     def summary(self) -> str:
         model = self._lm.model
@@ -49,29 +51,33 @@ class LmService(Service):
             default_sampling=lm_pb2.Sampling(**asdict(config.sampling)),
             precision=placement.precision,
             device=str(placement.device),
-            slots=describe_slots(self._pool),
+            slots=describe_slots(self._generators.pool),
             pause_heads=config.pause_heads,
             personas=self._lm.personas.describe() if self._lm.personas else None,
-            output_delay=max(config.delays) - config.delays[0],
+            output_delay=max(config.delays),
             padding_token=config.special_tokens.padding,
         )
         info.MergeFrom(config.kind.describe(config.special_tokens))
         return info
 
     async def Generate(self, _: object, context: Context) -> None:
-        def open_call(config: lm_pb2.GenerateConfig) -> GenerateCall:
-            return GenerateCall(config, self._lm, self._pool)
+        async with open_stream(self.status, context, "Generate", lm_pb2.GenerateResponse) as stream:
+            await serve_frames(stream, partial(GenerateCall, self._generators))
 
-        await serve_stream(context, lm_pb2.GenerateResponse, open_call, self.settings.idle_timeout)
+    async def Converse(self, _: object, context: Context) -> None:
+        async with open_stream(self.status, context, "Converse", lm_pb2.ConverseResponse) as stream:
+            await converse(stream, self)
 
     async def PaceText(
         self, request: lm_pb2.PaceTextRequest, context: Context
     ) -> lm_pb2.PaceTextResponse:
         config = self._lm.model.config
-        async with reporting_errors(context):
+        try:
             if not config.kind.speaks:
                 raise InvalidInput(f"{self._lm.name} does not speak, so it cannot be given text")
             tokens = pace(request.text, self._lm.vocabulary, config.special_tokens)
+        except InvalidInput as error:
+            await context.abort(error.status, str(error))
         return lm_pb2.PaceTextResponse(tokens=tokens)
 
     async def Speak(self, _: object, context: Context) -> None:

@@ -19,6 +19,8 @@ from antiphon_runtime.transformer import AnyLayer, rms_norm, run_layers
 
 State: TypeAlias = list[AttentionCache]  # for each stage
 
+_STEPS_IN_A_FULL_RING = 16  # at once, in a replay
+
 
 @dataclass(frozen=True)
 class Offload:
@@ -95,8 +97,6 @@ class TemporalTransformer:
 
 
 def attention_shape(config: LmConfig) -> AttentionShape:
-    """A prompt takes many steps at once, but needs no spare room, as it fits in the window."""
     stack = config.temporal
-    return AttentionShape(
-        stack.layers, stack.heads, stack.dim // stack.heads, config.context, config.max_period
-    )
+    sizes = (stack.layers, stack.heads, stack.dim // stack.heads)
+    return AttentionShape(*sizes, config.context, config.max_period, _STEPS_IN_A_FULL_RING)

@@ -1,10 +1,11 @@
-"""The shell around a service: its port, health, reflection, and loading on the model thread."""
+"""The shell around a service: its ports, access, health, reflection, loading and draining."""
 
 import asyncio
 import contextlib
-import socket
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import grpc
@@ -13,10 +14,11 @@ from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from antiphon.errors import StartupError, Unavailable
-from antiphon_runtime.batcher import Batcher
+from antiphon.errors import Denied, Error, StartupError, Unavailable
+from antiphon.listening import Tokens, bearer, cannot_listen, join_address, listen, server_context
 from antiphon_runtime.memory import tune_allocator_for_loading, tune_allocator_for_steps
 from antiphon_runtime.settings import Settings
+from antiphon_runtime.status import Status
 from antiphon_runtime.streams import Context
 
 MAX_MESSAGE_BYTES = 64 * 1024  # an audio frame is 7,680
@@ -24,9 +26,16 @@ MAX_MESSAGE_BYTES = 64 * 1024  # an audio frame is 7,680
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # or a second server would share a busy port without a word
-    ("grpc.http2.min_ping_interval_without_data_ms", 5000),  # clients ping every 10 s
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    # A caller whose machine has gone gives up its slots within half a minute.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),  # without this, the one above bounds nothing
+    ("grpc.http2.max_pings_without_data", 0),
 )
 _Health = health_pb2.HealthCheckResponse
+
+log = logging.getLogger(__name__)
 
 
 class Service(ABC):
@@ -36,14 +45,15 @@ class Service(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.status = Status(self.descriptor.name.removesuffix("Service").lower(), settings)
 
     @abstractmethod
     def register(self, server: grpc.aio.Server) -> None:
         """Adds the RPCs to the server. None is called before `load` returns."""
 
     @abstractmethod
-    def load(self, batcher: Batcher) -> None:
-        """Loads and warms the model, and adds its engines to the batcher. Runs on its thread."""
+    def load(self) -> None:
+        """Loads and warms the model, and adds its pools. It runs on the model thread."""
 
     @abstractmethod
     def summary(self) -> str:
@@ -51,42 +61,78 @@ class Service(ABC):
 
 
 @contextlib.asynccontextmanager
-async def serving(service: Service) -> AsyncIterator[str]:
-    """Serves for the length of the block, which starts once the model is warm. Gives the address.
+async def serving(service: Service) -> AsyncIterator[dict[str, str]]:
+    """Serves for the length of the block, which starts once the model is warm. Gives the addresses.
 
-    The port opens first, so a busy one is reported before a long download, and probes get
-    NOT_SERVING instead of no answer.
+    The ports open first, so a busy one is reported before a long download, and probes are answered.
     """
-    gate = _LoadingGate(service.descriptor.full_name)
-    server = grpc.aio.server(interceptors=[gate], options=_OPTIONS)
-    address = _bind(server, service.settings.host, service.settings.port)
+    settings, status, name = service.settings, service.status, service.descriptor.full_name
+    server = grpc.aio.server(interceptors=[_Gate(name, status)], options=_OPTIONS)
+    addresses = {"address": join_address(settings.host, _bind(server, settings))}
     service.register(server)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    names = [service.descriptor.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(names, server)
+    reflection.enable_server_reflection(
+        [name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
 
-    async def report(status: Any) -> None:
-        for name in ("", service.descriptor.full_name):
-            await checks.set(name, status)
+    async def report() -> None:
+        for check, is_well in {
+            "": status.is_ready,
+            name: status.is_ready,
+            "live": status.is_live,
+        }.items():
+            await checks.set(check, _Health.SERVING if is_well else _Health.NOT_SERVING)
 
-    await report(_Health.NOT_SERVING)
-    await server.start()
-    batcher = Batcher()
-    try:
-        await batcher.call(lambda: _load(service, batcher))
-        gate.loading = False
-        await report(_Health.SERVING)
-        yield address
-    finally:
-        await asyncio.shield(server.stop(grace=None))
-        batcher.stop()
+    async def keep_reporting() -> None:
+        reported = None
+        while True:
+            if reported != (now := (status.is_ready, status.is_live)):
+                reported = now
+                await report()
+            await status.tick()
+
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(status.batcher.stop)
+        if settings.metrics_port is not None:
+            from antiphon.probes import serving_probes  # slow to import
+
+            probes = serving_probes(
+                settings.host,
+                settings.metrics_port,
+                status.metrics.registry,
+                lambda: status.is_live,
+                lambda: status.is_ready,
+            )
+            addresses["metrics"] = join_address(
+                settings.host, await stack.enter_async_context(probes)
+            )
+        await report()
+        await server.start()
+        stack.push_async_callback(lambda: asyncio.shield(server.stop(grace=None)))
+        await status.batcher.call(lambda: _load(service))
+        status.is_loading = False
+        await report()
+        stack.callback(asyncio.create_task(keep_reporting()).cancel)
+        yield addresses
 
 
-def _load(service: Service, batcher: Batcher) -> None:
+async def drain(status: Status) -> None:
+    """Turns unready, which also tells every stream to move, and waits for them up to the limit."""
+    status.draining.set()
+    log.info("draining", extra={"fields": {"streams": len(status.open_streams)}})
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(status.settings.drain_timeout):
+            while status.open_streams:
+                await asyncio.sleep(0.05)
+    await asyncio.sleep(0.1)  # for the last streams' statuses to be sent
+    log.info("drained", extra={"fields": {"streams": len(status.open_streams)}})
+
+
+def _load(service: Service) -> None:
     tune_allocator_for_loading()
     try:
-        service.load(batcher)
+        service.load()
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise StartupError(
             "ran out of memory while loading; lower --slots or --precision, or free memory"
@@ -94,38 +140,50 @@ def _load(service: Service, batcher: Batcher) -> None:
     tune_allocator_for_steps()
 
 
-def _bind(server: grpc.aio.Server, host: str, port: int) -> str:
-    host = host.strip("[]")
-    url_host = f"[{host}]" if ":" in host else host
+def _bind(server: grpc.aio.Server, settings: Settings) -> int:
+    # gRPC does not say why a bind failed, and is content if any of a name's addresses binds.
+    listen(settings.host, settings.port).close()
+    access, address = settings.access, join_address(settings.host, settings.port)
     try:
-        # gRPC does not say why a bind failed, and is content if any of a name's addresses binds.
-        for family, *_, address in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[:1]:
-            socket.create_server(address[:2], family=family).close()
-        return f"{url_host}:{server.add_insecure_port(f'{url_host}:{port}')}"
-    except (OSError, RuntimeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).split(" (while")[0]
-        raise StartupError(
-            f"cannot listen on {url_host}:{port}: {cause}. Choose another port or host, or stop "
-            "whatever is using this one"
-        ) from error
+        if not (access.tls_cert and access.tls_key):
+            return server.add_insecure_port(address)
+        server_context(access.tls_cert, access.tls_key, access.tls_client_ca)  # for its errors
+        pair = (Path(access.tls_key).read_bytes(), Path(access.tls_cert).read_bytes())
+        clients = Path(access.tls_client_ca).read_bytes() if access.tls_client_ca else None
+        return server.add_secure_port(
+            address, grpc.ssl_server_credentials([pair], clients, bool(clients))
+        )
+    except RuntimeError as error:
+        raise cannot_listen(settings.host, settings.port, error) from error
 
 
-class _LoadingGate(grpc.aio.ServerInterceptor):
-    """Refuses a service's RPCs while it loads. Health and reflection pass."""
+class _Gate(grpc.aio.ServerInterceptor):
+    """Checks the token of every RPC, and refuses the service's own while its model cannot work."""
 
-    def __init__(self, service_name: str) -> None:
-        self.loading = True
+    def __init__(self, service_name: str, status: Status) -> None:
         self._prefix = f"/{service_name}/"
+        self._status = status
+        self._tokens = Tokens(status.settings.access.token)
 
     async def intercept_service(
         self,
         continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
-        if self.loading and handler_call_details.method.startswith(self._prefix):
-            return grpc.stream_stream_rpc_method_handler(self._refuse)
+        metadata = dict(handler_call_details.invocation_metadata or ())
+        if not self._tokens.accept(bearer(str(metadata.get("authorization")))):
+            self._status.metrics.refusals.labels("unauthenticated").inc()
+            return _refusal(Denied("the token is missing or wrong; give token= or ANTIPHON_TOKEN"))
+        if handler_call_details.method.startswith(self._prefix):
+            try:
+                self._status.check_working()
+            except Unavailable as error:
+                return _refusal(error)
         return await continuation(handler_call_details)
 
-    @staticmethod
-    async def _refuse(_requests: object, context: Context) -> None:
-        await context.abort(Unavailable.status, "the model is still loading; try again shortly")
+
+def _refusal(error: Error) -> Any:
+    async def refuse(_requests: object, context: Context) -> None:
+        await context.abort(error.status, str(error))
+
+    return grpc.stream_stream_rpc_method_handler(refuse)

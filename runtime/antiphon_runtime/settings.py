@@ -6,6 +6,7 @@ from pathlib import Path
 
 from antiphon.errors import InvalidInput
 from antiphon.options import Precision, check_choice
+from antiphon.security import Tls
 
 DEFAULT_MODEL = "kyutai/moshiko-pytorch-bf16"
 BUILT_IN_MODELS = Path(__file__).parent / "models"
@@ -26,6 +27,20 @@ class Overrides:
 
 
 @dataclass(frozen=True)
+class Access:
+    """Who may call, and how the connection is protected."""
+
+    token: str | None = field(default=None, repr=False)  # or several, joined by commas
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_client_ca: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
+            raise InvalidInput("TLS needs both --tls-cert and --tls-key")
+
+
+@dataclass(frozen=True)
 class Settings:
     """The flags of `antiphon serve`, for one service."""
 
@@ -36,6 +51,13 @@ class Settings:
     precision: Precision = "auto"
     device: str = "auto"
     idle_timeout: float = 60.0  # seconds
+    history: float = 120.0  # seconds of a call that an LM replays, if that is more than its window
+    drain_timeout: float = 30.0  # seconds
+    stuck_after: float = 20.0  # seconds that one step may take
+    metrics_port: int | None = None
+    codec: str | None = None  # the codec service that `Converse` uses
+    codec_tls: Tls | None = None
+    access: Access = field(default_factory=Access)
     overrides: Overrides = field(default_factory=Overrides)
     prompt_cache: float = 1.0  # GB
     full_window: bool = False  # for benchmarks: calls start as if they had run for minutes
@@ -46,8 +68,14 @@ class Settings:
         check_choice("precision", self.precision, Precision)
         if self.slots is not None and self.slots < 1:
             raise InvalidInput(f"the slot count must be at least 1, not {self.slots}")
-        if not 0 <= self.port <= 65_535:
-            raise InvalidInput(f"a port must be from 0 to 65535, not {self.port}")
+        for port in (self.port, self.metrics_port or 0):
+            if not 0 <= port <= 65_535:
+                raise InvalidInput(f"a port must be from 0 to 65535, not {port}")
+        for name in ("history", "drain_timeout"):
+            if not 0 <= getattr(self, name) <= 3600:
+                raise InvalidInput(f"--{name.replace('_', '-')} must be from 0 to 3600 seconds")
+        if not self.stuck_after > 0:
+            raise InvalidInput(f"--stuck-after must be above 0 seconds, not {self.stuck_after}")
         if not 0 <= self.prompt_cache < math.inf:
             raise InvalidInput(f"the prompt cache must be 0 GB or more, not {self.prompt_cache}")
         if self.device_memory is not None and not 0 < self.device_memory < math.inf:

@@ -1,185 +1,163 @@
-"""The rules that every bidirectional RPC follows: configuration, acceptance, numbered frames."""
+"""The server's side of one bidirectional RPC: its limits, its notices, its status and its log."""
 
 import asyncio
 import contextlib
-import itertools
-from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from typing import Any, Generic, TypeAlias
+import logging
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, TypeAlias
 
 import grpc
-import numpy as np
 from google.protobuf.message import DecodeError, Message
 
-from antiphon.errors import Error, Idle, InvalidInput
-from antiphon.frames import Codes
-from antiphon.v1.common_pb2 import Accepted, CodeFrame, Slots
-from antiphon.v1.lm_pb2 import InputFrame
-from antiphon_runtime.batcher import WINDOW, Answer, Frame, Seat, SlotPool
+from antiphon.errors import Busy, Error, Idle, InvalidInput
+from antiphon.rpc import CALL_ID, new_call_id
+from antiphon.v1.common_pb2 import Accepted, Notice
+from antiphon_runtime.seats import Seat
+from antiphon_runtime.status import Status
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
+_CONFIG_TIMEOUT = 10  # seconds
+_NOTICEABLE_LAG = 0.5  # seconds
 
-class Call(ABC, Generic[Frame, Answer]):
-    """One stream's translation between its messages and its engine."""
-
-    seat: Seat[Frame, Answer]
-    max_frames: int | None = None
-
-    def lead_in(self) -> list[Frame]:
-        """Frames that the engine takes before the caller's first. Their answers are dropped."""
-        return []
-
-    @abstractmethod
-    def parse(self, frame: Any) -> Frame:
-        """Checks a frame message and returns the engine's input, or raises `InvalidInput`."""
-
-    @abstractmethod
-    def respond(self, index: int, answer: Answer) -> Message:
-        """The frame message that carries an answer."""
+log = logging.getLogger(__name__)
 
 
-async def serve_stream(
-    context: Context,
-    response_type: Callable[..., Message],
-    open_call: Callable[[Any], Call[Any, Any]],
-    idle_timeout: float,
-) -> None:
-    """Runs one RPC to its end. `open_call` checks the configuration and takes a seat."""
-    async with reporting_errors(context):
-        call = open_call(await read_config(context, idle_timeout))
-        try:
-            await _Stream(context, response_type, call, idle_timeout).run()
-        finally:
-            call.seat.release()
-
-
-@contextlib.asynccontextmanager
-async def reporting_errors(context: Context) -> AsyncIterator[None]:
-    """Ends the RPC with the status of any `Error`."""
-    try:
-        yield
-    except Error as error:
-        await context.abort(error.status, str(error))
-
-
-class _Stream:
-    """Reads and writes in separate tasks, so that neither direction can block the other."""
-
+class Stream:
     def __init__(
-        self,
-        context: Context,
-        response_type: Callable[..., Message],
-        call: Call[Any, Any],
-        idle_timeout: float,
+        self, status: Status, context: Context, response_type: Callable[..., Message]
     ) -> None:
+        given = str(dict(context.invocation_metadata() or ()).get(CALL_ID, ""))
+        self.call_id = given if re.fullmatch(r"[\w-]{1,64}", given, re.ASCII) else new_call_id()
+        self.status = status
+        self.seat: Seat[Any, Any] | None = None  # released when the stream ends
+        self.lag: Callable[[], float] = lambda: self.seat.lag if self.seat else 0
+        self.frames = 0  # that were sent
+        self.is_resumed = False
+        self.idle_timeout = status.settings.idle_timeout
         self._context = context
         self._response_type = response_type
-        self._call = call
-        self._idle_timeout = idle_timeout
-        self._clock = asyncio.get_running_loop().time
-        self._last_progress = self._clock()
-        self._writing = False
+        self._writing = asyncio.Lock()
+        self._last_progress = time.monotonic()
 
-    async def run(self) -> None:
-        tasks = [asyncio.create_task(job) for job in (self._write(), self._read(), self._watch())]
-        writer, _, watchdog = tasks
+    async def read(self) -> Any:
+        """The next message, or None once the caller has closed its side."""
         try:
-            done, _ = await asyncio.wait([writer, watchdog], return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
+            request = await self._context.read()
+        except DecodeError:
+            raise InvalidInput("a message is not valid protobuf for this RPC") from None
+        return request if isinstance(request, Message) else None
+
+    async def read_config(self) -> Any:
+        timeout = min(self.idle_timeout, _CONFIG_TIMEOUT)
+        try:
+            request = await asyncio.wait_for(self.read(), timeout)
+        except TimeoutError:
+            raise Idle(f"no configuration came in {timeout:g} s; send `config` first") from None
+        if request is None or request.WhichOneof("kind") != "config":
+            raise InvalidInput("the first message must be the configuration; send `config` first")
+        self.is_resumed = request.config.HasField("resume")
+        return request.config
+
+    async def read_frame(self, index: int) -> Any:
+        """The frame with this index, or None at the end."""
+        if (request := await self.read()) is None:
+            return None
+        if request.WhichOneof("kind") != "frame":
+            raise InvalidInput("only frames may follow the configuration, which is sent once")
+        if request.frame.index != index:
+            raise InvalidInput(
+                f"frame {request.frame.index} came where frame {index} was due; "
+                "number frames from 0, with no gaps"
+            )
+        return request.frame
+
+    async def accept(self, window: int, history_frames: int = 0) -> None:
+        self.status.metrics.resumes.inc(self.is_resumed)
+        await self.write(accepted=Accepted(window=window, history_frames=history_frames))
+
+    async def write_frame(self, frame: Message) -> None:
+        self.frames += 1
+        await self.write(frame=frame)
+
+    async def write(self, **fields: Message) -> None:
+        self._last_progress = time.monotonic()
+        async with self._writing:
+            await self._context.write(self._response_type(**fields))
+
+    async def run(
+        self,
+        writer: Coroutine[Any, Any, None],
+        *helpers: Coroutine[Any, Any, None],
+        waits_for_caller: Callable[[], bool] = bool,
+    ) -> None:
+        """Runs the jobs side by side until the writer ends, or anything fails."""
+        jobs = (writer, *helpers, self._watch(waits_for_caller), self._give_notice())
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            running = set(tasks)
+            while tasks[0] in running:
+                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                for failure in [task.exception() for task in done]:
+                    if failure:
+                        raise failure
         finally:
             for task in tasks:
                 task.cancel()
 
-    async def _read(self) -> None:
-        call = self._call
-        try:
-            for frame in call.lead_in():
-                await call.seat.put(frame)
-            for index in itertools.count():
-                if index == call.max_frames or not (request := await next_request(self._context)):
-                    break
-                await call.seat.put(call.parse(_frame_of(request, index)))
-            call.seat.finish()
-        except Exception as failure:
-            call.seat.fail(failure)
+    def idle_error(self, lapse: str) -> Idle:
+        return Idle(
+            f"the caller {lapse} for {self.idle_timeout:g} s, so its slot was freed; start a new "
+            "stream, or raise --idle-timeout"
+        )
 
-    async def _write(self) -> None:
-        await self._context.write(self._response_type(accepted=Accepted(window=WINDOW)))
-        index = -len(self._call.lead_in())
-        async for answer in self._call.seat:
-            self._last_progress = self._clock()
-            if index >= 0:
-                response = self._response_type(frame=self._call.respond(index, answer))
-                self._writing = True
-                await self._context.write(response)
-                self._writing = False
-            index += 1
-
-    async def _watch(self) -> None:
+    async def _watch(self, waits_for_caller: Callable[[], bool]) -> None:
         """Raises once the caller has held the stream up for too long. A slow model never counts."""
         while True:
-            await asyncio.sleep(self._last_progress + self._idle_timeout - self._clock())
-            if self._clock() - self._last_progress < self._idle_timeout:
-                continue
-            if self._writing or self._call.seat.waits_for_caller:
-                lapse = "read no answer" if self._writing else "sent no frame"
-                raise idle_error(lapse, self._idle_timeout)
-            self._last_progress = self._clock()
+            await asyncio.sleep(min(1, self.idle_timeout / 4))
+            self.status.check_working()
+            if not (self._writing.locked() or waits_for_caller()):
+                self._last_progress = time.monotonic()
+            elif time.monotonic() - self._last_progress >= self.idle_timeout:
+                raise self.idle_error(
+                    "read no answer" if self._writing.locked() else "sent no frame"
+                )
+
+    async def _give_notice(self) -> None:
+        while True:
+            await self.status.tick()
+            lag = self.lag() if self.lag() > _NOTICEABLE_LAG else 0
+            if (draining := self.status.draining.is_set()) or lag:
+                async with self._writing:  # which is no progress of the caller's
+                    notice = Notice(draining=draining, lag_seconds=lag)
+                    await self._context.write(self._response_type(notice=notice))
 
 
-def idle_error(lapse: str, seconds: float) -> Idle:
-    return Idle(
-        f"the caller {lapse} for {seconds:g} s, so its slot was freed; start a new stream, or "
-        "raise --idle-timeout"
-    )
-
-
-async def next_request(context: Context) -> Any:
-    """The next message, or None once the caller has closed its side."""
+@contextlib.asynccontextmanager
+async def open_stream(
+    status: Status, context: Context, rpc: str, response_type: Callable[..., Message]
+) -> AsyncIterator[Stream]:
+    """Ends the RPC with the status of any `Error`. The log gets none of the stream's content."""
+    stream, start, outcome = Stream(status, context, response_type), time.monotonic(), "CANCELLED"
+    status.open_streams.add(stream)
     try:
-        request = await context.read()
-    except DecodeError:
-        raise InvalidInput("a message is not valid protobuf for this RPC") from None
-    return request if isinstance(request, Message) else None
-
-
-async def read_config(context: Context, timeout: float) -> Any:
-    try:
-        request = await asyncio.wait_for(next_request(context), timeout)
-    except TimeoutError:
-        raise Idle(f"no configuration came in {timeout:g} s; send `config` first") from None
-    if request is None or request.WhichOneof("kind") != "config":
-        raise InvalidInput("the first message must be the configuration; send `config` first")
-    return request.config
-
-
-def _frame_of(request: Any, index: int) -> Any:
-    if request.WhichOneof("kind") != "frame":
-        raise InvalidInput("only frames may follow the configuration, which is sent once")
-    if request.frame.index != index:
-        raise InvalidInput(
-            f"frame {request.frame.index} came where frame {index} was due; "
-            "number frames from 0, with no gaps"
-        )
-    return request.frame
-
-
-def parse_codes(frame: CodeFrame | InputFrame, codebooks: int, codebook_size: int) -> Codes:
-    codes = list(frame.codes)
-    if len(codes) != codebooks:
-        raise InvalidInput(
-            f"frame {frame.index} has {len(codes)} codes, but this stream takes {codebooks} "
-            "codebooks"
-        )
-    if min(codes) < 0 or max(codes) >= codebook_size:
-        wrong = next(code for code in codes if not 0 <= code < codebook_size)
-        raise InvalidInput(
-            f"frame {frame.index} has code {wrong}, out of the range 0 to {codebook_size - 1}"
-        )
-    return np.array(codes, dtype=np.int64)
-
-
-def describe_slots(pool: SlotPool[Any, Any, Any]) -> Slots:
-    return Slots(total=pool.total, free=pool.free)
+        try:
+            if status.draining.is_set():
+                raise status.refusal("draining")
+            yield stream
+        finally:
+            if stream.seat:
+                stream.seat.release()
+        outcome = "OK"
+    except Error as error:
+        outcome = error.status.name
+        status.metrics.refusals.labels("busy").inc(isinstance(error, Busy))
+        await context.abort(error.status, str(error))
+    finally:
+        status.open_streams.discard(stream)
+        status.metrics.streams.labels(rpc, outcome).inc()
+        fields = {"call_id": stream.call_id, "rpc": rpc, "status": outcome, "frames": stream.frames}
+        more = {"resumed": stream.is_resumed, "seconds": round(time.monotonic() - start, 3)}
+        log.info("stream ended", extra={"fields": fields | more})

@@ -25,6 +25,17 @@ def load_checkpoint(folder: Path) -> Any:
     )
 
 
+def reference_steps(checkpoint: Any, codes: torch.Tensor) -> torch.Tensor:
+    """Greedy tokens [1, streams, frames] for codes [1, codebooks, frames], after a priming step."""
+    from moshi.models import LMGen
+
+    generator = LMGen(checkpoint.get_moshi(dtype=torch.float32), use_sampling=False)
+    frames = codes.split(1, dim=2)
+    with generator.streaming(1):
+        steps = [generator.step(frame) for frame in (frames[0], *frames)][1:]
+    return torch.cat([step for step in steps if step is not None], dim=2)
+
+
 @torch.no_grad()
 def moshi_codec(job: Job) -> Result:
     mimi = load_checkpoint(job.model).get_mimi()

@@ -12,8 +12,11 @@ import grpc
 from antiphon.frames import Codes
 from antiphon.v1 import codec_pb2
 from antiphon.v1.common_pb2 import CodeFrame
-from antiphon_runtime.batcher import Batcher, Seat
-from antiphon_runtime.streams import Call, Context, parse_codes, serve_stream
+from antiphon_runtime.frame_streams import Call, parse_codes, serve_frames
+from antiphon_runtime.seats import Seat
+from antiphon_runtime.settings import Settings
+from antiphon_runtime.status import Status
+from antiphon_runtime.streams import Context, open_stream
 
 _STREAMS, _ROUNDS, _REPEATS = 128, 150, 3
 
@@ -31,24 +34,27 @@ class _NoModel:
 
 
 class _EchoCall(Call[Codes, Codes]):
+    most_history = 0
+
     def __init__(self, seat: Seat[Codes, Codes]) -> None:
         self.seat = seat
 
     def parse(self, frame: CodeFrame) -> Codes:
-        return parse_codes(frame, 8, 2048)
+        return parse_codes(frame.codes, frame.index, 8, 2048)
 
-    def respond(self, index: int, answer: Codes) -> CodeFrame:
-        return CodeFrame(index=index, codes=answer.tolist())
+    def respond(self, index: int, answer: Codes | None) -> CodeFrame:
+        return CodeFrame(index=index, codes=None if answer is None else answer.tolist())
 
 
 class _Batched:
     def __init__(self) -> None:
-        self._pool = Batcher().add(_NoModel())
+        self._status = Status("echo", Settings())
+        self._status.is_loading = False
+        self._pool = self._status.add_pool("echo", _NoModel())
 
     async def Decode(self, _: object, context: Context) -> None:
-        await serve_stream(
-            context, codec_pb2.EncodeResponse, lambda _: _EchoCall(self._pool.take(None)), 60
-        )
+        async with open_stream(self._status, context, "Echo", codec_pb2.EncodeResponse) as stream:
+            await serve_frames(stream, lambda _: _EchoCall(self._pool.take(None)))
 
 
 class _Bare:
@@ -91,8 +97,9 @@ def _serve(servicer: type, ports: "SimpleQueue[int]") -> None:
 
 async def _drive(port: int) -> float:
     """Each stream sends a frame and waits for its answer. Gives the frames answered a second."""
+    config: Any = {"config": {}}
     frames: list[Any] = [{"frame": {"index": index, "codes": range(8)}} for index in range(_ROUNDS)]
-    messages = [codec_pb2.DecodeRequest(**m).SerializeToString() for m in [{"config": {}}, *frames]]
+    messages = [codec_pb2.DecodeRequest(**m).SerializeToString() for m in [config, *frames]]
 
     async def stream() -> None:
         call: Any = channel.stream_stream("/Echo/Echo")()

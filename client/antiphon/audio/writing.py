@@ -24,12 +24,19 @@ _FORMATS = {
     ".opus": ("OGG", "OPUS"),
 }
 _UNKNOWN_LENGTH = 0xFFFFFFFF
-_STREAMED_WAV_HEADER = struct.pack(
-    "<4sI4s4sIHHIIHH4sI",
-    *(b"RIFF", _UNKNOWN_LENGTH, b"WAVE"),
-    *(b"fmt ", 16, 1, 1, SAMPLE_RATE, 2 * SAMPLE_RATE, 2, 16),  # PCM, mono, 16 bits
-    *(b"data", _UNKNOWN_LENGTH),
-)
+
+
+def wav_header(data_bytes: int = _UNKNOWN_LENGTH) -> bytes:
+    return struct.pack(
+        "<4sI4s4sIHHIIHH4sI",
+        *(b"RIFF", min(data_bytes + 36, _UNKNOWN_LENGTH), b"WAVE"),
+        *(b"fmt ", 16, 1, 1, SAMPLE_RATE, 2 * SAMPLE_RATE, 2, 16),  # PCM, mono, 16 bits
+        *(b"data", data_bytes),
+    )
+
+
+def to_pcm16(samples: Samples) -> bytes:
+    return bytes(np.rint(samples * 32768).clip(-32768, 32767).astype("<i2").tobytes())
 
 
 class AudioSink(Protocol):
@@ -76,10 +83,9 @@ class _PipeWriter:
 
     def __init__(self, pipe: IO[bytes]) -> None:
         self._pipe = pipe
-        self._header = _STREAMED_WAV_HEADER
+        self._header = wav_header()
 
     def write(self, samples: Samples) -> None:
-        pcm16 = np.rint(samples * 32768).clip(-32768, 32767).astype("<i2")
-        self._pipe.write(self._header + pcm16.tobytes())
+        self._pipe.write(self._header + to_pcm16(samples))
         self._pipe.flush()
         self._header = b""

@@ -37,12 +37,14 @@ class CodecServiceGetInfoResponse(_message.Message):
     def __init__(self, model: _Optional[str] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., sample_rate: _Optional[int] = ..., frame_samples: _Optional[int] = ..., max_codebooks: _Optional[int] = ..., default_codebooks: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., encode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., decode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., latent_size: _Optional[int] = ...) -> None: ...
 
 class CodecConfig(_message.Message):
-    __slots__ = ("codebooks", "latents")
+    __slots__ = ("codebooks", "latents", "resume")
     CODEBOOKS_FIELD_NUMBER: _ClassVar[int]
     LATENTS_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
     codebooks: int
     latents: bool
-    def __init__(self, codebooks: _Optional[int] = ..., latents: bool = ...) -> None: ...
+    resume: _common_pb2.Resume
+    def __init__(self, codebooks: _Optional[int] = ..., latents: bool = ..., resume: _Optional[_Union[_common_pb2.Resume, _Mapping]] = ...) -> None: ...
 
 class EncodeRequest(_message.Message):
     __slots__ = ("config", "frame")
@@ -53,12 +55,14 @@ class EncodeRequest(_message.Message):
     def __init__(self, config: _Optional[_Union[CodecConfig, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.AudioFrame, _Mapping]] = ...) -> None: ...
 
 class EncodeResponse(_message.Message):
-    __slots__ = ("accepted", "frame")
+    __slots__ = ("accepted", "frame", "notice")
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
     accepted: _common_pb2.Accepted
     frame: _common_pb2.CodeFrame
-    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.CodeFrame, _Mapping]] = ...) -> None: ...
+    notice: _common_pb2.Notice
+    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.CodeFrame, _Mapping]] = ..., notice: _Optional[_Union[_common_pb2.Notice, _Mapping]] = ...) -> None: ...
 
 class DecodeRequest(_message.Message):
     __slots__ = ("config", "frame")
@@ -69,9 +73,11 @@ class DecodeRequest(_message.Message):
     def __init__(self, config: _Optional[_Union[CodecConfig, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.CodeFrame, _Mapping]] = ...) -> None: ...
 
 class DecodeResponse(_message.Message):
-    __slots__ = ("accepted", "frame")
+    __slots__ = ("accepted", "frame", "notice")
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
     accepted: _common_pb2.Accepted
     frame: _common_pb2.AudioFrame
-    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.AudioFrame, _Mapping]] = ...) -> None: ...
+    notice: _common_pb2.Notice
+    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.AudioFrame, _Mapping]] = ..., notice: _Optional[_Union[_common_pb2.Notice, _Mapping]] = ...) -> None: ...

@@ -7,10 +7,28 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Accepted(_message.Message):
-    __slots__ = ("window",)
+    __slots__ = ("window", "history_frames")
     WINDOW_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FRAMES_FIELD_NUMBER: _ClassVar[int]
     window: int
-    def __init__(self, window: _Optional[int] = ...) -> None: ...
+    history_frames: int
+    def __init__(self, window: _Optional[int] = ..., history_frames: _Optional[int] = ...) -> None: ...
+
+class Resume(_message.Message):
+    __slots__ = ("first_index", "history_frames")
+    FIRST_INDEX_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    first_index: int
+    history_frames: int
+    def __init__(self, first_index: _Optional[int] = ..., history_frames: _Optional[int] = ...) -> None: ...
+
+class Notice(_message.Message):
+    __slots__ = ("draining", "lag_seconds")
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    LAG_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    draining: bool
+    lag_seconds: float
+    def __init__(self, draining: bool = ..., lag_seconds: _Optional[float] = ...) -> None: ...
 
 class AudioFrame(_message.Message):
     __slots__ = ("index", "pcm")

@@ -135,32 +135,38 @@ class Sampling(_message.Message):
     def __init__(self, temperature: _Optional[float] = ..., text_temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., text_top_k: _Optional[int] = ...) -> None: ...
 
 class GenerateConfig(_message.Message):
-    __slots__ = ("sampling", "seed", "max_frames", "persona", "one_way", "first_text_token")
+    __slots__ = ("sampling", "seed", "max_frames", "persona", "one_way", "first_text_token", "first_output_codes", "resume")
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MAX_FRAMES_FIELD_NUMBER: _ClassVar[int]
     PERSONA_FIELD_NUMBER: _ClassVar[int]
     ONE_WAY_FIELD_NUMBER: _ClassVar[int]
     FIRST_TEXT_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    FIRST_OUTPUT_CODES_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
     sampling: Sampling
     seed: int
     max_frames: int
     persona: Persona
     one_way: bool
     first_text_token: int
-    def __init__(self, sampling: _Optional[_Union[Sampling, _Mapping]] = ..., seed: _Optional[int] = ..., max_frames: _Optional[int] = ..., persona: _Optional[_Union[Persona, _Mapping]] = ..., one_way: bool = ..., first_text_token: _Optional[int] = ...) -> None: ...
+    first_output_codes: _containers.RepeatedScalarFieldContainer[int]
+    resume: _common_pb2.Resume
+    def __init__(self, sampling: _Optional[_Union[Sampling, _Mapping]] = ..., seed: _Optional[int] = ..., max_frames: _Optional[int] = ..., persona: _Optional[_Union[Persona, _Mapping]] = ..., one_way: bool = ..., first_text_token: _Optional[int] = ..., first_output_codes: _Optional[_Iterable[int]] = ..., resume: _Optional[_Union[_common_pb2.Resume, _Mapping]] = ...) -> None: ...
 
 class InputFrame(_message.Message):
-    __slots__ = ("index", "codes", "text_token", "end_of_input")
+    __slots__ = ("index", "codes", "text_token", "end_of_input", "output_codes")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
     TEXT_TOKEN_FIELD_NUMBER: _ClassVar[int]
     END_OF_INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_CODES_FIELD_NUMBER: _ClassVar[int]
     index: int
     codes: _containers.RepeatedScalarFieldContainer[int]
     text_token: int
     end_of_input: bool
-    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., text_token: _Optional[int] = ..., end_of_input: bool = ...) -> None: ...
+    output_codes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., text_token: _Optional[int] = ..., end_of_input: bool = ..., output_codes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class GenerateRequest(_message.Message):
     __slots__ = ("config", "frame")
@@ -185,9 +191,43 @@ class GeneratedFrame(_message.Message):
     def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., text_token: _Optional[int] = ..., text: _Optional[str] = ..., pause: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class GenerateResponse(_message.Message):
-    __slots__ = ("accepted", "frame")
+    __slots__ = ("accepted", "frame", "notice")
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
     accepted: _common_pb2.Accepted
     frame: GeneratedFrame
-    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[GeneratedFrame, _Mapping]] = ...) -> None: ...
+    notice: _common_pb2.Notice
+    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[GeneratedFrame, _Mapping]] = ..., notice: _Optional[_Union[_common_pb2.Notice, _Mapping]] = ...) -> None: ...
+
+class ConverseRequest(_message.Message):
+    __slots__ = ("config", "frame")
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    config: GenerateConfig
+    frame: _common_pb2.AudioFrame
+    def __init__(self, config: _Optional[_Union[GenerateConfig, _Mapping]] = ..., frame: _Optional[_Union[_common_pb2.AudioFrame, _Mapping]] = ...) -> None: ...
+
+class ConverseFrame(_message.Message):
+    __slots__ = ("index", "pcm", "text", "text_token", "pause")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    PCM_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    pcm: bytes
+    text: str
+    text_token: int
+    pause: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, index: _Optional[int] = ..., pcm: _Optional[bytes] = ..., text: _Optional[str] = ..., text_token: _Optional[int] = ..., pause: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class ConverseResponse(_message.Message):
+    __slots__ = ("accepted", "frame", "notice")
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    accepted: _common_pb2.Accepted
+    frame: ConverseFrame
+    notice: _common_pb2.Notice
+    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[ConverseFrame, _Mapping]] = ..., notice: _Optional[_Union[_common_pb2.Notice, _Mapping]] = ...) -> None: ...

@@ -56,6 +56,11 @@ class LmServiceStub(object):
                 request_serializer=antiphon_dot_v1_dot_speech__pb2.SpeakRequest.SerializeToString,
                 response_deserializer=antiphon_dot_v1_dot_speech__pb2.SpeakResponse.FromString,
                 _registered_method=True)
+        self.Converse = channel.stream_stream(
+                '/antiphon.v1.LmService/Converse',
+                request_serializer=antiphon_dot_v1_dot_lm__pb2.ConverseRequest.SerializeToString,
+                response_deserializer=antiphon_dot_v1_dot_lm__pb2.ConverseResponse.FromString,
+                _registered_method=True)
 
 
 class LmServiceServicer(object):
@@ -90,6 +95,14 @@ class LmServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Converse(self, request_iterator, context):
+        """Audio in, audio and text out, for clients that cannot join the two services themselves. It
+        needs a server that was given `--codec`, and it does not survive that server.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LmServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -112,6 +125,11 @@ def add_LmServiceServicer_to_server(servicer, server):
                     servicer.Speak,
                     request_deserializer=antiphon_dot_v1_dot_speech__pb2.SpeakRequest.FromString,
                     response_serializer=antiphon_dot_v1_dot_speech__pb2.SpeakResponse.SerializeToString,
+            ),
+            'Converse': grpc.stream_stream_rpc_method_handler(
+                    servicer.Converse,
+                    request_deserializer=antiphon_dot_v1_dot_lm__pb2.ConverseRequest.FromString,
+                    response_serializer=antiphon_dot_v1_dot_lm__pb2.ConverseResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -223,6 +241,33 @@ class LmService(object):
             '/antiphon.v1.LmService/Speak',
             antiphon_dot_v1_dot_speech__pb2.SpeakRequest.SerializeToString,
             antiphon_dot_v1_dot_speech__pb2.SpeakResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Converse(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/antiphon.v1.LmService/Converse',
+            antiphon_dot_v1_dot_lm__pb2.ConverseRequest.SerializeToString,
+            antiphon_dot_v1_dot_lm__pb2.ConverseResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -22,7 +22,7 @@ class Speech(_message.Message):
     def __init__(self, variant: _Optional[str] = ..., voices: _Optional[_Iterable[str]] = ..., default_voice: _Optional[str] = ..., voice_space: _Optional[str] = ..., max_voice_bytes: _Optional[int] = ...) -> None: ...
 
 class SpeakConfig(_message.Message):
-    __slots__ = ("voice_name", "voice_file", "temperature", "seed", "steps", "keep_digits", "window")
+    __slots__ = ("voice_name", "voice_file", "temperature", "seed", "steps", "keep_digits", "window", "resume")
     VOICE_NAME_FIELD_NUMBER: _ClassVar[int]
     VOICE_FILE_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,7 @@ class SpeakConfig(_message.Message):
     STEPS_FIELD_NUMBER: _ClassVar[int]
     KEEP_DIGITS_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
     voice_name: str
     voice_file: VoiceFile
     temperature: float
@@ -37,7 +38,18 @@ class SpeakConfig(_message.Message):
     steps: int
     keep_digits: bool
     window: int
-    def __init__(self, voice_name: _Optional[str] = ..., voice_file: _Optional[_Union[VoiceFile, _Mapping]] = ..., temperature: _Optional[float] = ..., seed: _Optional[int] = ..., steps: _Optional[int] = ..., keep_digits: bool = ..., window: _Optional[int] = ...) -> None: ...
+    resume: SpeechResume
+    def __init__(self, voice_name: _Optional[str] = ..., voice_file: _Optional[_Union[VoiceFile, _Mapping]] = ..., temperature: _Optional[float] = ..., seed: _Optional[int] = ..., steps: _Optional[int] = ..., keep_digits: bool = ..., window: _Optional[int] = ..., resume: _Optional[_Union[SpeechResume, _Mapping]] = ...) -> None: ...
+
+class SpeechResume(_message.Message):
+    __slots__ = ("first_piece", "heard_frames", "next_index")
+    FIRST_PIECE_FIELD_NUMBER: _ClassVar[int]
+    HEARD_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_INDEX_FIELD_NUMBER: _ClassVar[int]
+    first_piece: int
+    heard_frames: int
+    next_index: int
+    def __init__(self, first_piece: _Optional[int] = ..., heard_frames: _Optional[int] = ..., next_index: _Optional[int] = ...) -> None: ...
 
 class VoiceFile(_message.Message):
     __slots__ = ("sha256", "size")
@@ -84,11 +96,13 @@ class SendVoice(_message.Message):
     def __init__(self) -> None: ...
 
 class SpeakResponse(_message.Message):
-    __slots__ = ("accepted", "frame", "send_voice")
+    __slots__ = ("accepted", "frame", "send_voice", "notice")
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     SEND_VOICE_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
     accepted: _common_pb2.Accepted
     frame: SpokenFrame
     send_voice: SendVoice
-    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[SpokenFrame, _Mapping]] = ..., send_voice: _Optional[_Union[SendVoice, _Mapping]] = ...) -> None: ...
+    notice: _common_pb2.Notice
+    def __init__(self, accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., frame: _Optional[_Union[SpokenFrame, _Mapping]] = ..., send_voice: _Optional[_Union[SendVoice, _Mapping]] = ..., notice: _Optional[_Union[_common_pb2.Notice, _Mapping]] = ...) -> None: ...

@@ -4,19 +4,19 @@ import grpc
 import numpy as np
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE, Latent, Samples
+from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE, Latent
 from antiphon.v1 import codec_pb2, codec_pb2_grpc
 from antiphon.v1.common_pb2 import CodeFrame
-from antiphon_codec.calls import FromAudio, ToAudio
+from antiphon_codec.calls import Direction, FromAudio, ToAudio
 from antiphon_codec.loading import MEMORY_SHARE, choose_placement
 from antiphon_codec.pocket.engines import LatentDecoder, Spoken, VoiceEncoder
 from antiphon_codec.pocket.model import LatentConfig, LatentMimi
-from antiphon_runtime.batcher import Batcher, Seat
 from antiphon_runtime.checkpoint.pocket import CODEC, GATED, PocketCheckpoint
 from antiphon_runtime.checkpoint.weights import open_weights
+from antiphon_runtime.frame_streams import describe_slots, serve_frames
 from antiphon_runtime.memory import available_bytes
 from antiphon_runtime.server import Service
-from antiphon_runtime.streams import Context, describe_slots, serve_stream
+from antiphon_runtime.streams import Context, open_stream
 
 _LARGEST_LATENT = 1e6
 
@@ -27,7 +27,7 @@ class LatentCodecService(Service):
     def register(self, server: grpc.aio.Server) -> None:
         codec_pb2_grpc.add_CodecServiceServicer_to_server(self, server)
 
-    def load(self, batcher: Batcher) -> None:
+    def load(self) -> None:
         checkpoint = PocketCheckpoint.open(self.settings.model, self.settings.overrides)
         config, placement = LatentConfig.of(checkpoint), choose_placement(self.settings)
         available = available_bytes(placement.device)
@@ -35,13 +35,15 @@ class LatentCodecService(Service):
         with open_weights(checkpoint.half(CODEC, config.shapes()), placement) as weights:
             self._mimi = mimi = LatentMimi(config, weights)
         self._name, self._identity = checkpoint.name, checkpoint.codec_identity()
-        self._decoders = batcher.add(LatentDecoder(mimi, slots))
+        decoder = LatentDecoder(mimi, slots)
+        self._decoders = Direction(self.status, "decode", decoder, mimi.decoder.reach)
         self._encoders = None
         if mimi.encoder:
-            self._encoders = batcher.add(VoiceEncoder(mimi.encoder, slots, placement.device))
+            encoder = VoiceEncoder(mimi.encoder, slots, placement.device)
+            self._encoders = Direction(self.status, "encode", encoder, mimi.encoder.reach)
 
     def summary(self) -> str:
-        return f"{self._name}, {self._mimi.placement}, {self._decoders.total} slots"
+        return f"{self._name}, {self._mimi.placement}, {self._decoders.pool.total} slots"
 
     async def GetInfo(self, _: object, __: Context) -> codec_pb2.CodecServiceGetInfoResponse:
         return codec_pb2.CodecServiceGetInfoResponse(
@@ -51,8 +53,8 @@ class LatentCodecService(Service):
             frame_samples=FRAME_SAMPLES,
             precision=self._mimi.placement.precision,
             device=str(self._mimi.placement.device),
-            encode_slots=describe_slots(self._encoders) if self._encoders else None,
-            decode_slots=describe_slots(self._decoders),
+            encode_slots=describe_slots(self._encoders.pool) if self._encoders else None,
+            decode_slots=describe_slots(self._decoders.pool),
             latent_size=self._mimi.config.latent_size,
         )
 
@@ -64,16 +66,18 @@ class LatentCodecService(Service):
                     f"{self._name} has no encoder, so it cannot clone a voice; use a predefined "
                     f"voice, or accept the terms of {GATED} on the hub and set HF_TOKEN"
                 )
-            return _EncodeCall(self._encoders.take(None))
+            return _EncodeCall(self._encoders, config)
 
-        await serve_stream(context, codec_pb2.EncodeResponse, open_call, self.settings.idle_timeout)
+        async with open_stream(self.status, context, "Encode", codec_pb2.EncodeResponse) as stream:
+            await serve_frames(stream, open_call)
 
     async def Decode(self, _: object, context: Context) -> None:
         def open_call(config: codec_pb2.CodecConfig) -> _DecodeCall:
             self._check(config)
-            return _DecodeCall(self._decoders.take(None), self._mimi.config.latent_size)
+            return _DecodeCall(self._decoders, config, self._mimi.config.latent_size)
 
-        await serve_stream(context, codec_pb2.DecodeResponse, open_call, self.settings.idle_timeout)
+        async with open_stream(self.status, context, "Decode", codec_pb2.DecodeResponse) as stream:
+            await serve_frames(stream, open_call)
 
     def _check(self, config: codec_pb2.CodecConfig) -> None:
         if config.HasField("codebooks") or not config.latents:
@@ -83,13 +87,13 @@ class LatentCodecService(Service):
 
 
 class _EncodeCall(FromAudio[Latent]):
-    def respond(self, index: int, answer: Latent) -> CodeFrame:
-        return CodeFrame(index=index, latent=answer.tolist())
+    def respond(self, index: int, answer: Latent | None) -> CodeFrame:
+        return CodeFrame(index=index, latent=None if answer is None else answer.tolist())
 
 
 class _DecodeCall(ToAudio[Spoken]):
-    def __init__(self, seat: Seat[Spoken, Samples], size: int) -> None:
-        self.seat = seat
+    def __init__(self, direction: Direction, config: codec_pb2.CodecConfig, size: int) -> None:
+        super().__init__(direction, config)
         self._size = size
 
     def parse(self, frame: CodeFrame) -> Spoken:

@@ -13,8 +13,8 @@ from antiphon.frames import Latent, frames_covering
 from antiphon_lm.pocket.config import CONTEXT
 from antiphon_lm.pocket.model import TtsModel
 from antiphon_lm.prefill import piece_size
-from antiphon_runtime.batcher import Preparation
 from antiphon_runtime.kernels.attention import AttentionCache
+from antiphon_runtime.seats import Preparation
 from antiphon_runtime.stepper import StepperFactory, make_stepper, pool_size
 
 MOST_TOKENS = 50  # in a piece; the model skips words of longer ones
@@ -121,7 +121,7 @@ class TtsEngine:
             return True
         assert voice.latents is not None
         start = int(self._state.positions[slot])
-        end = start + piece_size(alone)
+        end = start + piece_size(self._model.placement.device, alone)
         self._model.prefill(self._state, slot, self._model.embed_voice(voice.latents)[start:end])
         if end >= voice.positions:
             voice.cache = self._state.snapshot(slot)

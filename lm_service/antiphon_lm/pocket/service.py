@@ -15,21 +15,14 @@ from antiphon_lm.pocket.model import TtsModel
 from antiphon_lm.pocket.utterance import Utterance
 from antiphon_lm.pocket.voices import Voices
 from antiphon_lm.pocket.wording import Wording
-from antiphon_runtime.batcher import Batcher
 from antiphon_runtime.checkpoint.layouts import count_parameters
 from antiphon_runtime.checkpoint.pocket import LM, PocketCheckpoint
 from antiphon_runtime.checkpoint.weights import open_weights
+from antiphon_runtime.frame_streams import describe_slots
 from antiphon_runtime.memory import available_bytes
 from antiphon_runtime.placement import Placement
 from antiphon_runtime.server import Service
-from antiphon_runtime.streams import (
-    Context,
-    describe_slots,
-    idle_error,
-    next_request,
-    read_config,
-    reporting_errors,
-)
+from antiphon_runtime.streams import Context, Stream, open_stream
 
 _TEMPERATURE, _HIGHEST_TEMPERATURE = 0.3, 100
 _MOST_UPLOADING = 1 << 29  # bytes of voice files on their way in
@@ -41,7 +34,7 @@ class TtsService(Service):
     def register(self, server: grpc.aio.Server) -> None:
         lm_pb2_grpc.add_LmServiceServicer_to_server(self, server)
 
-    def load(self, batcher: Batcher) -> None:
+    def load(self) -> None:
         settings, cache_bytes = self.settings, int(self.settings.prompt_cache * 1e9)
         checkpoint = PocketCheckpoint.open(settings.model, settings.overrides)
         config = TtsConfig.of(checkpoint)
@@ -59,7 +52,7 @@ class TtsService(Service):
         self._name, self._codec = checkpoint.name, checkpoint.codec_identity()
         self._voices = Voices(self._model, checkpoint.voice_files, cache_bytes)
         self._uploading = 0  # bytes
-        self._pool = batcher.add(TtsEngine(self._model, slots))
+        self._pool = self.status.add_pool("speak", TtsEngine(self._model, slots))
 
     def summary(self) -> str:
         return f"{self._name}, {self._model.placement}, {self._pool.total} slots"
@@ -86,11 +79,11 @@ class TtsService(Service):
         advice = f"{self._name} is a text-to-speech model; use `speak` or `antiphon say`"
         await context.abort(InvalidInput.status, advice)
 
-    PaceText = Generate
+    PaceText = Converse = Generate
 
     async def Speak(self, _: object, context: Context) -> None:
-        async with reporting_errors(context):
-            config = await read_config(context, self.settings.idle_timeout)
+        async with open_stream(self.status, context, "Speak", speech_pb2.SpeakResponse) as stream:
+            config = await stream.read_config()
             temperature = config.temperature if config.HasField("temperature") else _TEMPERATURE
             steps = config.steps if config.HasField("steps") else 1
             if not 0 <= temperature <= _HIGHEST_TEMPERATURE:
@@ -98,16 +91,11 @@ class TtsService(Service):
             if not 1 <= steps <= MOST_FLOW_STEPS:
                 raise InvalidInput(f"steps must be from 1 to {MOST_FLOW_STEPS}, not {steps}")
             self._pool.check_room()  # before an upload that would be in vain
-            voice = await self._voice(config, context)
-            seat = self._pool.take(SpeechOptions(voice, temperature, steps))
-            try:
-                await Utterance(
-                    context, config, self._wording, seat, self.settings.idle_timeout
-                ).run()
-            finally:
-                seat.release()
+            voice = await self._voice(config, stream)
+            stream.seat = seat = self._pool.take(SpeechOptions(voice, temperature, steps))
+            await Utterance(stream, config, self._wording, seat).run()
 
-    async def _voice(self, config: speech_pb2.SpeakConfig, context: Context) -> Voice:
+    async def _voice(self, config: speech_pb2.SpeakConfig, stream: Stream) -> Voice:
         if not config.HasField("voice_file"):
             return await self._voices.named(config.voice_name or self._voices.default)
         file, most = config.voice_file, self._voices.most_file_bytes
@@ -122,19 +110,19 @@ class TtsService(Service):
         self._uploading += file.size
         try:
             async with asyncio.timeout(self.settings.idle_timeout):
-                data = await _receive(file, context)
+                data = await _receive(file, stream)
             return await self._voices.upload(file.sha256, data)
         except TimeoutError:
-            raise idle_error("sent no whole voice file", self.settings.idle_timeout) from None
+            raise stream.idle_error("sent no whole voice file") from None
         finally:
             self._uploading -= file.size
 
 
-async def _receive(file: speech_pb2.VoiceFile, context: Context) -> bytes:
-    await context.write(speech_pb2.SpeakResponse(send_voice=speech_pb2.SendVoice()))
+async def _receive(file: speech_pb2.VoiceFile, stream: Stream) -> bytes:
+    await stream.write(send_voice=speech_pb2.SendVoice())
     data, digest = bytearray(), hashlib.sha256()
     while len(data) < file.size:
-        request = await next_request(context)
+        request = await stream.read()
         if request is None or not request.voice_part:
             raise InvalidInput("after send_voice, send the whole file as voice_part messages")
         data += request.voice_part

@@ -3,19 +3,17 @@
 import asyncio
 import contextlib
 import math
-from typing import Any
 
 import numpy as np
 
-from antiphon.errors import Idle, InvalidInput
+from antiphon.errors import InvalidInput
 from antiphon.options import check_speech_length
 from antiphon.v1 import speech_pb2
-from antiphon.v1.common_pb2 import Accepted
 from antiphon_lm.pocket.engine import MOST_TOKENS, Piece, Spoken
 from antiphon_lm.pocket.splitting import Splitter
 from antiphon_lm.pocket.wording import Wording, is_short
-from antiphon_runtime.batcher import Seat
-from antiphon_runtime.streams import Context, idle_error, next_request
+from antiphon_runtime.seats import Seat
+from antiphon_runtime.streams import Stream
 
 _FRAMES_AHEAD = 2  # asked of the engine, so that its next step never waits for this loop
 _STALL = 1.0  # seconds after which a last full stop is taken to end a sentence
@@ -24,36 +22,30 @@ _STALL = 1.0  # seconds after which a last full stop is taken to end a sentence
 class Utterance:
     def __init__(
         self,
-        context: Context,
+        stream: Stream,
         config: speech_pb2.SpeakConfig,
         wording: Wording,
         seat: Seat[Piece | None, Spoken | None],
-        idle_timeout: float,
     ) -> None:
-        self._context = context
+        self._stream = stream
         self._config = config
         self._wording = wording
         self._seat = seat
-        self._idle_timeout = idle_timeout
+        self._idle_timeout = stream.idle_timeout
         self._splitter = Splitter(self._fits, wording.has_dotted_ordinals)
         self._seed = config.seed if config.HasField("seed") else None
-        self._sent = 0  # frames
-        self._allowed: float = config.window or math.inf
+        self._sent = config.resume.next_index % (1 << 31)  # frames
+        self._heard = config.resume.heard_frames  # of the first piece, from another server
+        self._allowed: float = self._sent + config.window if config.window else math.inf
         self._news = asyncio.Event()
 
     async def run(self) -> None:
-        tasks = [asyncio.create_task(job) for job in (self._speak(), self._read())]
-        try:
-            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                task.result()
-            await tasks[0]
-        finally:
-            for task in tasks:
-                task.cancel()
+        await self._stream.accept(self._config.window)
+        await self._stream.run(self._speak(), self._read())
 
     async def _read(self) -> None:
         length, has_ended = 0, False
-        while request := await next_request(self._context):
+        while request := await self._stream.read():
             kind = request.WhichOneof("kind")
             if kind == "frames_read" and self._config.window:
                 self._allowed = request.frames_read + self._config.window
@@ -70,8 +62,7 @@ class Utterance:
         self._news.set()
 
     async def _speak(self) -> None:
-        await self._write(accepted=Accepted(window=self._config.window))
-        pieces, unsaid = 0, ""
+        pieces, unsaid = self._config.resume.first_piece, ""
         while text := await self._next_piece():
             unsaid += text
             prepared = self._prepare(text)
@@ -89,7 +80,7 @@ class Utterance:
             if splitter.may_be_whole and not has_stalled:
                 has_stalled = not await self._has_news(_STALL)
             elif not await self._has_news(self._idle_timeout):
-                raise self._idle("sent no text")
+                raise self._stream.idle_error("sent no text")
             else:
                 has_stalled = False
         return piece
@@ -97,21 +88,27 @@ class Utterance:
     async def _say(self, piece: Piece, text: str) -> None:
         for step in (piece, *[None] * _FRAMES_AHEAD):
             await self._seat.put(step)
-        first = self._sent
+        count = 0
         async for spoken in self._seat:
             if spoken is None:  # asked for before the last piece was known to be over
                 continue
-            while self._sent >= self._allowed:
-                if not await self._has_news(self._idle_timeout):
-                    raise self._idle("read no answer")
-            frame = speech_pb2.SpokenFrame(index=self._sent, latent=spoken.latent.tolist())
-            if self._sent == first:
-                frame.starts_piece, frame.text = True, text
-            self._sent += 1
-            await self._write(frame=frame)
+            if count >= self._heard:
+                await self._send(spoken, None if count else text)
             if spoken.is_last:
+                self._heard = 0
                 return
+            count += 1
             await self._seat.put(None)
+
+    async def _send(self, spoken: Spoken, text: str | None) -> None:
+        while self._sent >= self._allowed:
+            if not await self._has_news(self._idle_timeout):
+                raise self._stream.idle_error("read no answer")
+        frame = speech_pb2.SpokenFrame(index=self._sent, latent=spoken.latent.tolist())
+        if text is not None:
+            frame.starts_piece, frame.text = True, text
+        self._sent += 1
+        await self._stream.write_frame(frame)
 
     def _prepare(self, text: str) -> str:
         return self._wording.prepare(text, spell_numbers=not self._config.keep_digits)
@@ -125,13 +122,3 @@ class Utterance:
             async with asyncio.timeout(seconds):
                 await self._news.wait()
         return self._news.is_set()
-
-    async def _write(self, **fields: Any) -> None:
-        try:
-            async with asyncio.timeout(self._idle_timeout):
-                await self._context.write(speech_pb2.SpeakResponse(**fields))
-        except TimeoutError:
-            raise self._idle("read no answer") from None
-
-    def _idle(self, lapse: str) -> Idle:
-        return idle_error(lapse, self._idle_timeout)

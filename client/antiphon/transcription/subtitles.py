@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 
-from antiphon import Word
+from antiphon.results import Word
 
 _LINE_LENGTH = 42  # characters; a cue has up to two lines
 _LONGEST_CUE = 7.0  # seconds

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict
 from typing import IO, ClassVar, Literal, TypeAlias
 
-from antiphon import TurnEnd, Word
-from antiphon_cli.subtitles import Cue, CueBuilder, timestamp
-from antiphon_cli.terminal import printable
+from antiphon.printable import printable
+from antiphon.results import TurnEnd, Word
+from antiphon.transcription.subtitles import Cue, CueBuilder, timestamp
 
 FormatName: TypeAlias = Literal["text", "json", "jsonl", "srt", "vtt"]
 

@@ -1,0 +1,38 @@
+"""A server's log: one JSON object a line, or plain text on a terminal."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
+
+LogLevel: TypeAlias = Literal["debug", "info", "warning", "error"]
+
+
+def configure_logging(service: str, level: LogLevel) -> None:
+    """Other libraries stay at warnings, as their requests can hold tokens."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(service, as_json=not sys.stderr.isatty()))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    for package in ("", "_runtime", "_codec", "_lm", "_gateway", "_cli"):
+        logging.getLogger(f"antiphon{package}").setLevel(level.upper())
+
+
+class _Formatter(logging.Formatter):
+    """A record's own values are in its `fields`."""
+
+    def __init__(self, service: str, as_json: bool) -> None:
+        super().__init__()
+        self._service = service
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        head = {"time": time, "service": self._service, "level": record.levelname.lower()}
+        fields = dict(getattr(record, "fields", {}))
+        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        if self._as_json:
+            fields |= {"trace": trace} if trace else {}
+            return json.dumps(head | {"message": record.getMessage()} | fields)
+        pairs = (f"{name}={value}" for name, value in fields.items())
+        return " ".join([*head.values(), record.getMessage(), *pairs]) + (trace and f"\n{trace}")

@@ -1,0 +1,69 @@
+"""How a client proves who it is, and checks whom it talks to."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import grpc
+
+from antiphon.errors import InvalidInput
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files. With no `ca`, the system's authorities are trusted.
+
+    Args:
+        cert, key: The client's own, for mutual TLS.
+        server_name: What the server's certificate must name, if not the host in its address.
+    """
+
+    ca: str | os.PathLike[str] | None = None
+    cert: str | os.PathLike[str] | None = None
+    key: str | os.PathLike[str] | None = None
+    server_name: str | None = None
+
+    @classmethod
+    def from_environment(cls) -> Self | None:
+        names = ("CA", "CERT", "KEY", "SERVER_NAME")
+        values = [os.environ.get(f"ANTIPHON_TLS_{name}") or None for name in names]
+        return cls(*values) if values[0] or os.environ.get("ANTIPHON_TLS") == "1" else None
+
+    def credentials(self) -> grpc.ChannelCredentials:
+        if bool(self.cert) != bool(self.key):
+            raise InvalidInput("mutual TLS needs both a certificate and its key")
+        return grpc.ssl_channel_credentials(*map(_read_pem, (self.ca, self.key, self.cert)))
+
+
+@dataclass(frozen=True)
+class Security:
+    token: str | None = field(default=None, repr=False)
+    credentials: grpc.ChannelCredentials | None = None
+    server_name: str | None = None
+
+    @classmethod
+    def of(cls, token: str | None, tls: Tls | bool | None) -> Self:
+        """What is not given comes from the environment. Of several tokens, the first is sent."""
+        token = (token or os.environ.get("ANTIPHON_TOKEN", "")).split(",")[0].strip()
+        if not re.fullmatch("[!-~]*", token):
+            raise InvalidInput("a token must be printable ASCII, with no spaces")
+        chosen = Tls.from_environment() if tls is None else Tls() if tls is True else tls
+        return (
+            cls(token or None, chosen.credentials(), chosen.server_name)
+            if chosen
+            else cls(token or None)
+        )
+
+
+def _read_pem(path: str | os.PathLike[str] | None) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
+    if b"-----BEGIN" not in data:
+        raise InvalidInput(f"{path} is not a PEM file")
+    return data

@@ -1,0 +1,31 @@
+# From the repository's root:
+#   docker build -f deploy/Dockerfile --target cpu -t antiphon:0.1.0-cpu .
+#   docker build -f deploy/Dockerfile --target cuda -t antiphon:0.1.0-cuda .
+ARG PYTHON=python:3.12-slim-bookworm
+
+FROM ${PYTHON} AS compiler
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM compiler AS wheel
+COPY . /source
+RUN pip wheel --no-deps --wheel-dir /wheel /source
+
+# Triton compiles its launchers at run time, so this image keeps the compiler.
+FROM compiler AS cuda
+RUN pip install --no-cache-dir torch==2.13.0
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir /wheel/*.whl
+RUN install -d -o 10001 -g 10001 /mnt/models
+ENV ANTIPHON_HOST=0.0.0.0 HF_HOME=/mnt/models HOME=/tmp USER=antiphon
+USER 10001:10001
+ENTRYPOINT ["antiphon"]
+CMD ["serve"]
+
+FROM ${PYTHON} AS cpu
+RUN pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir /wheel/*.whl
+RUN install -d -o 10001 -g 10001 /mnt/models
+ENV ANTIPHON_HOST=0.0.0.0 HF_HOME=/mnt/models HOME=/tmp USER=antiphon
+USER 10001:10001
+ENTRYPOINT ["antiphon"]
+CMD ["serve"]

@@ -1,0 +1,39 @@
+# docker compose -f deploy/compose.yaml up --build --scale lm=2
+# Then open http://localhost:8998. Set ANTIPHON_MODEL for another model than the demo.
+name: antiphon
+
+x-antiphon: &antiphon
+  image: antiphon:0.1.0-cpu
+  build: {context: .., dockerfile: deploy/Dockerfile, target: cpu}
+  environment:
+    ANTIPHON_MODEL: ${ANTIPHON_MODEL:-demo}
+    ANTIPHON_CODEC: codec:50051
+    ANTIPHON_LM: lm:50052
+    ANTIPHON_METRICS_PORT: "9090"
+    ANTIPHON_TOKEN:
+    HF_TOKEN:
+  volumes: ["models:/mnt/models"]
+  read_only: true
+  tmpfs: ["/tmp:exec"]
+  cap_drop: [ALL]
+  restart: unless-stopped
+  stop_grace_period: 40s  # the drain's 30 s, and a margin
+  healthcheck:
+    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9090/readyz')"]
+    interval: 10s
+    start_period: 30m  # for the first download
+
+services:
+  codec:
+    <<: *antiphon
+    command: [serve, codec]
+  lm:
+    <<: *antiphon
+    command: [serve, lm]
+  gateway:
+    <<: *antiphon
+    command: [gateway]
+    ports: ["127.0.0.1:8998:8998"]
+
+volumes:
+  models:

@@ -1,0 +1,9 @@
+# The hub's cache, shared so that only the first pod downloads.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: antiphon-models
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 50Gi}

@@ -1,0 +1,19 @@
+# The built-in demo model, on any cluster: no GPU, no download and no secrets.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: antiphon
+resources: [../base]
+images:
+  - {name: antiphon, newTag: 0.1.0-cpu}
+configMapGenerator:
+  - name: antiphon
+    behavior: merge
+    literals: [ANTIPHON_MODEL=demo, ANTIPHON_SLOTS=16, OMP_NUM_THREADS=1]
+patches:
+  - patch: |
+      {$patch: delete, apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: antiphon-models, namespace: antiphon}}
+  - target: {kind: Deployment, name: antiphon-(codec|lm)}
+    patch: |
+      - op: replace
+        path: /spec/template/spec/volumes/0
+        value: {name: models, emptyDir: {}}

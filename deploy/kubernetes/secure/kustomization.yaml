@@ -1,0 +1,28 @@
+# Mutual TLS and a token between all pods, from the secrets antiphon-tls and antiphon-token.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+configMapGenerator:
+  - name: antiphon
+    behavior: merge
+    literals:
+      - ANTIPHON_TLS_CERT=/mnt/tls/tls.crt
+      - ANTIPHON_TLS_KEY=/mnt/tls/tls.key
+      - ANTIPHON_TLS_CA=/mnt/tls/ca.crt
+      - ANTIPHON_TLS_CLIENT_CA=/mnt/tls/ca.crt
+patches:
+  - target: {kind: Deployment}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
+        value:
+          name: ANTIPHON_TOKEN
+          valueFrom:
+            secretKeyRef: {name: antiphon-token, key: token}
+      - op: add
+        path: /spec/template/spec/containers/0/volumeMounts/-
+        value: {name: tls, mountPath: /mnt/tls, readOnly: true}
+      - op: add
+        path: /spec/template/spec/volumes/-
+        value:
+          name: tls
+          secret: {secretName: antiphon-tls}

@@ -1,0 +1,56 @@
+"""`Converse`: the client library, run inside the LM service on a thin client's behalf."""
+
+import itertools
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from antiphon.call import Call, CallOptions
+from antiphon.errors import InvalidInput
+from antiphon.frames import WIRE_SAMPLE, Samples
+from antiphon.pipeline import WINDOW, Pipeline
+from antiphon.replicas import Replicas
+from antiphon.rpc import CODEC
+from antiphon.security import Security
+from antiphon.transcription.feeder import flushed
+from antiphon.v1 import lm_pb2
+from antiphon_lm.in_process import ThisProcess
+from antiphon_runtime.frame_streams import parse_audio
+from antiphon_runtime.streams import Stream
+
+_NOT_FOR_CONVERSE = {"one_way", "resume", "first_text_token", "first_output_codes"}
+
+
+async def converse(stream: Stream, servicer: Any) -> None:
+    settings, config = stream.status.settings, await stream.read_config()
+    if not settings.codec:
+        raise InvalidInput("this server does not offer Converse; start it with --codec ADDRESS")
+    if unfit := _NOT_FOR_CONVERSE & {field.name for field, _ in config.ListFields()}:
+        raise InvalidInput(f"{min(unfit)} is for Generate, not for Converse")
+    if config.HasField("max_frames") and not config.max_frames:
+        raise InvalidInput("max_frames must be at least 1; leave it unset for no limit")
+    options = CallOptions(config, persona=None, max_frames=config.max_frames or None)
+    config.ClearField("max_frames")  # the call counts chunks, which a silence prefix has none of
+    codec = Replicas(CODEC, settings.codec, Security.of(settings.access.token, settings.codec_tls))
+
+    async def frames() -> AsyncGenerator[Samples, None]:
+        for index in itertools.count():
+            if (frame := await stream.read_frame(index)) is None:
+                return
+            yield parse_audio(frame)
+
+    async def answer() -> None:
+        async for chunk in call.chunks(flushed(frames(), call.info.transcription.flush_frames)):
+            frame = lm_pb2.ConverseFrame(
+                index=chunk.index,
+                pcm=chunk.audio.astype(WIRE_SAMPLE, copy=False).tobytes(),
+                text=chunk.text,
+                text_token=chunk.text_token,
+                pause=chunk.pause.tolist(),
+            )
+            await stream.write_frame(frame)
+
+    async with Pipeline(stream.call_id) as pipeline:
+        call = await Call(pipeline, options).open(codec, ThisProcess(servicer))
+        stream.lag = lambda: pipeline.lag
+        await stream.accept(WINDOW)
+        await stream.run(answer())
