@@ -1,0 +1,1 @@
+"""The gateway: a web page, and the WebSocket and HTTP protocols of existing clients."""

@@ -1,0 +1,111 @@
+"""The gateway's routes, and the checks and the log around each."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeAlias
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+
+from antiphon import Error
+from antiphon_gateway.access import Access
+from antiphon_gateway.backend import Backend
+from antiphon_gateway.errors import http_status
+from antiphon_gateway.routes import asr, chat, openai, page, pocket
+from antiphon_gateway.settings import GatewaySettings
+
+Route: TypeAlias = Callable[[web.Request, Backend], Awaitable[web.StreamResponse]]
+Handler: TypeAlias = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+_ROUTES: list[tuple[str, str, Route]] = [
+    ("GET", "/api/chat", chat.chat),
+    ("GET", "/api/asr-streaming", asr.asr_socket),
+    ("POST", "/api/asr-streaming", asr.asr_file),
+    ("POST", "/v1/audio/transcriptions", openai.transcriptions),
+    ("POST", "/v1/audio/speech", openai.speech),
+    ("POST", "/tts", pocket.tts),
+    ("GET", "/api/model", page.model),
+    ("GET", "/api/live", page.live),
+]
+_STATIC = Path(__file__).parent / "static"
+_SECURITY_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Gateway:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._backend, self._access = Backend(settings), Access(settings)
+        self.open_requests = 0
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._ended = Counter(
+            "antiphon_gateway_requests", "Those that ended.", ["route", "status"], registry=registry
+        )
+        in_progress = Gauge("antiphon_gateway_open_requests", "Those under way.", registry=registry)
+        in_progress.set_function(lambda: self.open_requests)
+
+        self.app = web.Application(client_max_size=int(settings.max_upload * 1e6))
+        self.app.on_response_prepare.append(self._add_headers)
+        for method, path, route in _ROUTES:
+            self.app.router.add_route(method, path, self._guarded(path, route))
+        for path in {path for _, path, _ in _ROUTES}:
+            self.app.router.add_route("OPTIONS", path, _preflight)
+        self.app.add_routes(
+            [web.get("/", _index), web.get("/health", _health), web.static("/static", _STATIC)]
+        )
+
+    def _guarded(self, path: str, route: Route) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            start, status = time.monotonic(), 499  # which stands if the caller hangs up
+            self.open_requests += 1
+            try:
+                try:
+                    self._access.check_origin(request)
+                    self._access.check_token(request)
+                    response = await route(request, self._backend)
+                except Error as error:
+                    explain = openai.error_response if path.startswith("/v1/") else _error_response
+                    response = explain(error)
+                status = response.status
+                return response
+            finally:
+                self.open_requests -= 1
+                self._ended.labels(path, status).inc()
+                # Only the route: a query can hold a token or a prompt.
+                fields = {
+                    "route": path,
+                    "status": status,
+                    "seconds": round(time.monotonic() - start, 3),
+                }
+                log.info("request ended", extra={"fields": fields})
+
+        return handle
+
+    async def _add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_SECURITY_HEADERS | {"Vary": "Origin"})
+        if (origin := request.headers.get("Origin")) and self._access.is_listed(origin):
+            response.headers["Access-Control-Allow-Origin"] = origin
+            response.headers["Access-Control-Allow-Headers"] = "Authorization, *"
+
+
+def _error_response(error: Error) -> web.Response:
+    return web.json_response({"detail": str(error)}, status=http_status(error))
+
+
+async def _index(_: web.Request) -> web.StreamResponse:
+    return web.FileResponse(_STATIC / "index.html")
+
+
+async def _health(_: web.Request) -> web.StreamResponse:
+    return web.json_response({"status": "healthy"})
+
+
+async def _preflight(_: web.Request) -> web.StreamResponse:
+    return web.Response(status=204)

@@ -1,0 +1,73 @@
+"""Reading requests' bodies within their limits, and streaming answers."""
+
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import IO, Any
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from antiphon import Error, InvalidInput
+from antiphon_gateway.errors import TooLarge
+
+
+@contextlib.contextmanager
+def _reading(request: web.Request, what: str) -> Iterator[None]:
+    most = request.client_max_size
+    try:
+        if (request.content_length or 0) > most:
+            raise web.HTTPRequestEntityTooLarge(most, 0)
+        yield
+    except web.HTTPRequestEntityTooLarge:
+        raise TooLarge(f"the request is too large: it may have {most / 1e6:g} MB") from None
+    except (
+        AssertionError,
+        HttpProcessingError,
+        LookupError,
+        RecursionError,
+        RuntimeError,
+        ValueError,
+        web.RequestPayloadError,
+    ):
+        raise InvalidInput(f"the request's body is not {what}") from None
+
+
+async def read_form(request: web.Request) -> Any:
+    """Files are spooled to disk, and removed when the request ends."""
+    with _reading(request, "a valid form"):
+        return await request.post()
+
+
+async def read_json(request: web.Request) -> dict[str, Any]:
+    with _reading(request, "a JSON object"):
+        if not isinstance(values := await request.json(), dict):
+            raise ValueError
+        return values
+
+
+@contextlib.asynccontextmanager
+async def spooled_body(request: web.Request) -> AsyncIterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as file:
+        with _reading(request, "whole"):
+            async for data in request.content.iter_any():
+                if file.write(data) and file.tell() > request.client_max_size:
+                    raise web.HTTPRequestEntityTooLarge(request.client_max_size, 0)
+        file.seek(0)
+        yield file
+
+
+async def stream_response(
+    request: web.Request, parts: AsyncIterator[bytes], headers: Mapping[str, str]
+) -> web.StreamResponse:
+    """The status waits for the first part. A later failure breaks the connection, and so shows."""
+    first, response = await anext(parts), web.StreamResponse(headers=headers)
+    try:
+        await response.prepare(request)
+        await response.write(first)
+        async for part in parts:
+            await response.write(part)
+    except (ConnectionError, Error):
+        if request.transport:
+            request.transport.abort()
+    return response

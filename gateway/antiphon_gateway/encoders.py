@@ -1,0 +1,101 @@
+"""Speech as a stream of bytes in a common format, at any speed."""
+
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from fractions import Fraction
+from typing import Any
+
+import av
+
+from antiphon import SAMPLE_RATE
+from antiphon.audio.writing import to_pcm16, wav_header
+from antiphon.frames import Samples
+
+CONTENT_TYPES = {
+    "mp3": "audio/mpeg",
+    "opus": "audio/ogg",
+    "aac": "audio/aac",
+    "flac": "audio/flac",
+    "wav": "audio/wav",
+    "pcm": "audio/pcm",
+}
+# FFmpeg's container and codec.
+_COMPRESSED = {
+    "mp3": ("mp3", "libmp3lame"),
+    "opus": ("ogg", "libopus"),
+    "aac": ("adts", "aac"),
+    "flac": ("flac", "flac"),
+}
+
+
+async def encode(
+    speech: AsyncIterable[Samples], form: str, speed: float = 1
+) -> AsyncIterator[bytes]:
+    """Nothing comes before the first audio, so that an early failure can still set a status."""
+    frames = _frames(speech) if speed == 1 else _at_speed(_frames(speech), speed)
+    if form not in _COMPRESSED:
+        header = wav_header() if form == "wav" else b""
+        async for frame in frames:
+            yield header + to_pcm16(frame.to_ndarray()[0])
+            header = b""
+        return
+    (container_name, codec), output = _COMPRESSED[form], _Output()
+    options = {"flush_packets": "1"} | ({"page_duration": "80000"} if form == "opus" else {})
+    with av.open(output, "w", container_name, options) as container:
+        stream: Any = container.add_stream(codec, SAMPLE_RATE, layout="mono")
+        async for frame in frames:
+            container.mux(stream.encode(frame))
+            if output.data:
+                yield output.take()
+        container.mux(stream.encode(None))
+    yield output.take()
+
+
+async def _frames(speech: AsyncIterable[Samples]) -> AsyncIterator[Any]:
+    position = 0
+    async for samples in speech:
+        frame = av.AudioFrame.from_ndarray(samples.clip(-1, 1)[None], "flt", "mono")
+        frame.sample_rate, frame.time_base, frame.pts = (
+            SAMPLE_RATE,
+            Fraction(1, SAMPLE_RATE),
+            position,
+        )
+        position += len(samples)
+        yield frame
+
+
+async def _at_speed(frames: AsyncIterable[Any], speed: float) -> AsyncIterator[Any]:
+    """Keeps the pitch. One filter can at most halve or double the speed well, so there are two."""
+    graph = av.filter.Graph()
+    source = graph.add_abuffer(
+        sample_rate=SAMPLE_RATE, format="flt", layout="mono", time_base=Fraction(1, SAMPLE_RATE)
+    )
+    stages = [graph.add("atempo", f"{speed**0.5:.6f}") for _ in range(2)]
+    graph.link_nodes(source, *stages, graph.add("abuffersink")).configure()
+
+    def through(frame: Any) -> Iterator[Any]:
+        graph.push(frame)
+        with contextlib.suppress(BlockingIOError, EOFError):
+            while True:
+                yield graph.pull()
+
+    async for frame in frames:
+        for changed in through(frame):
+            yield changed
+    for changed in through(None):
+        yield changed
+
+
+class _Output:
+    """A file that cannot seek, so that FFmpeg never goes back to a header."""
+
+    def __init__(self) -> None:
+        self.data = b""
+
+    def write(self, data: bytes) -> int:
+        self.data += data
+        return len(data)
+
+    def take(self) -> bytes:
+        data, self.data = self.data, b""
+        return data

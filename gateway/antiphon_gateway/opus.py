@@ -1,0 +1,42 @@
+"""One continuous Ogg/Opus stream, as Kyutai's protocols carry audio."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import sphn
+
+from antiphon import SAMPLE_RATE, InvalidInput
+from antiphon.frames import Samples
+
+_SLICE = 1024  # bytes; few bytes can stand for much audio, so little is decoded at a time
+_LONGEST_PAGES = 1 << 17  # bytes without audio, which is two of Ogg's largest pages
+
+
+class OpusReader:
+    def __init__(self) -> None:
+        self._reader = sphn.OpusStreamReader(SAMPLE_RATE)
+        self._start = b""
+        self._silent_bytes = 0
+
+    def read(self, data: bytes) -> Iterator[Samples]:
+        self._start = (self._start + data[:4])[:4]
+        for offset in range(0, len(data), _SLICE):
+            try:
+                samples = self._reader.append_bytes(part := data[offset : offset + _SLICE])
+            except (KeyboardInterrupt, SystemExit):
+                raise
+            except BaseException as error:  # as which a panic in its Rust code comes
+                raise InvalidInput("the audio is not a valid Ogg/Opus stream") from error
+            self._silent_bytes = 0 if len(samples) else self._silent_bytes + len(part)
+            if not b"OggS".startswith(self._start) or self._silent_bytes > _LONGEST_PAGES:
+                raise InvalidInput("the audio is not an Ogg/Opus stream")
+            if len(samples):
+                yield samples
+
+
+class OpusWriter:
+    def __init__(self) -> None:
+        self._writer = sphn.OpusStreamWriter(SAMPLE_RATE)
+
+    def write(self, frame: Samples) -> bytes:
+        return bytes(self._writer.append_pcm(np.ascontiguousarray(frame).clip(-1, 1)))

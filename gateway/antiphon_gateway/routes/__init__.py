@@ -1,0 +1,1 @@
+"""Each protocol, as handlers that take a request and the backend."""

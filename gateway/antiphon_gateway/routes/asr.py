@@ -1,0 +1,115 @@
+"""`/api/asr-streaming`: moshi-server's msgpack WebSocket, and its form for whole files."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgpack
+import numpy as np
+from aiohttp import web
+
+from antiphon import Busy, Error, InvalidInput, Marker, Word
+from antiphon.frames import Samples
+from antiphon_gateway.backend import Backend
+from antiphon_gateway.bodies import spooled_body
+from antiphon_gateway.opus import OpusReader
+from antiphon_gateway.sockets import Socket
+
+
+class _StartOver(Exception):
+    """The caller sent `Init`."""
+
+
+async def asr_socket(request: web.Request, backend: Backend) -> web.StreamResponse:
+    socket = Socket()
+
+    async def send(message: dict[str, Any]) -> None:
+        await socket.send_bytes(msgpack.packb(message))
+
+    async def pieces() -> AsyncIterator[Samples | Marker]:
+        reader, is_fresh = OpusReader(), True
+        await send({"type": "Ready"})
+        async for data in socket.messages():
+            match None if isinstance(data, str) else _unpack(data):
+                case None:
+                    continue  # as moshi-server ignores text
+                case {"type": "Audio", "pcm": list(pcm)}:
+                    yield _samples(pcm)
+                case {"type": "OggOpus", "data": bytes() | list() as ogg}:
+                    for samples in reader.read(_bytes(ogg)):
+                        yield samples
+                case {"type": "Marker", "id": int(identifier)}:
+                    yield Marker(identifier)
+                case {"type": "Init"}:
+                    if not is_fresh:
+                        raise _StartOver
+                    await send({"type": "Ready"})
+                    continue
+                case _:
+                    raise InvalidInput(
+                        "a message must be Audio, OggOpus, Marker or Init, with its field"
+                    )
+            is_fresh = False
+
+    async def transcribe() -> None:
+        async with backend.session() as session:
+            async for chunk, events, _ in session.transcribe_frames(pieces(), turns=False):
+                if chunk and len(chunk.pause):
+                    prs = chunk.pause.tolist()
+                    await send(
+                        {"type": "Step", "step_idx": chunk.index, "prs": prs, "buffered_pcm": 0}
+                    )
+                for event in events:
+                    for message in _messages(event):
+                        await send(message)
+
+    async def serve() -> None:
+        while True:
+            with contextlib.suppress(_StartOver):
+                return await transcribe()
+
+    async def report(error: Error) -> None:
+        await send(
+            {
+                "type": "Error",
+                "message": "no free channels" if isinstance(error, Busy) else str(error),
+            }
+        )
+
+    return await socket.run(request, serve, report)
+
+
+async def asr_file(request: web.Request, backend: Backend) -> web.StreamResponse:
+    async with spooled_body(request) as file:
+        return web.json_response(
+            [m async for word in backend.transcribe(file) for m in _messages(word)]
+        )
+
+
+def _messages(event: object) -> list[dict[str, Any]]:
+    if isinstance(event, Word):
+        start = {"type": "Word", "text": event.text, "start_time": event.start}
+        return [start, {"type": "EndWord", "stop_time": event.end}]
+    return [{"type": "Marker", "id": event.id}] if isinstance(event, Marker) else []
+
+
+def _unpack(data: bytes) -> object:
+    try:
+        return msgpack.unpackb(data) or {}
+    except (TypeError, ValueError, msgpack.UnpackException):
+        raise InvalidInput("a message is not valid msgpack") from None
+
+
+def _samples(pcm: list[Any]) -> Samples:
+    if not all(type(sample) in (float, int) for sample in pcm):
+        raise InvalidInput("pcm must be a list of numbers")
+    with np.errstate(over="ignore"):
+        return np.array(pcm, dtype=np.float32)
+
+
+def _bytes(data: bytes | list[Any]) -> bytes:
+    """Rust clients write bytes as a list."""
+    try:
+        return bytes(data)
+    except (TypeError, ValueError):
+        raise InvalidInput("data must be bytes") from None

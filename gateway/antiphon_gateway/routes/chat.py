@@ -1,0 +1,66 @@
+"""`/api/chat`: the Ogg/Opus WebSocket of Moshi's and PersonaPlex's servers."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from aiohttp import web
+
+from antiphon import Error, InvalidInput
+from antiphon.frames import Samples
+from antiphon_gateway.backend import Backend, number, voice_name
+from antiphon_gateway.opus import OpusReader, OpusWriter
+from antiphon_gateway.sockets import Socket
+
+_HANDSHAKE, _AUDIO, _TEXT, _ERROR = b"\0", b"\1", b"\2", b"\5"
+_LAST_KIND = 7
+_OPTIONS: dict[str, tuple[str, type[int] | type[float]]] = {
+    "audio_temperature": ("temperature", float),
+    "text_temperature": ("text_temperature", float),
+    "audio_topk": ("top_k", int),
+    "text_topk": ("text_top_k", int),
+    "max_steps": ("max_frames", int),
+}
+
+
+async def chat(request: web.Request, backend: Backend) -> web.StreamResponse:
+    socket = Socket()
+
+    async def microphone() -> AsyncIterator[Samples]:
+        await socket.send_bytes(_HANDSHAKE)  # audio is first asked for once the call has its slots
+        reader = OpusReader()
+        async for message in socket.messages():
+            if isinstance(message, str) or not message or message[0] > _LAST_KIND:
+                raise InvalidInput("each message must be binary, and start with a known kind")
+            for samples in reader.read(message[1:]) if message[:1] == _AUDIO else ():
+                yield samples
+
+    async def serve() -> None:
+        model, writer = await backend.model(), OpusWriter()
+        if not model.output_codebooks:
+            raise InvalidInput(f"{model.model} is not a dialogue model, which this route needs")
+        async with backend.session(
+            **_options(request.query, model.HasField("personas"))
+        ) as session:
+            async for chunk in session.stream(microphone()):
+                await socket.send_bytes(_AUDIO + writer.write(chunk.audio))
+                if chunk.text:
+                    await socket.send_bytes(_TEXT + chunk.text.encode())
+
+    async def report(error: Error) -> None:
+        await socket.send_bytes(_ERROR + str(error).encode(errors="replace"))
+
+    return await socket.run(request, serve, report)
+
+
+def _options(query: Mapping[str, str], takes_persona: bool) -> dict[str, Any]:
+    options = {name: number(query.get(key), key, kind) for key, (name, kind) in _OPTIONS.items()}
+    seed = number(
+        query.get("seed") or query.get("text_seed") or query.get("audio_seed"), "seed", int
+    )
+    options["seed"] = None if seed == -1 else seed
+    if takes_persona:  # Moshi's own server ignores these
+        options |= {
+            "voice": voice_name(query.get("voice_prompt")),
+            "prompt": query.get("text_prompt"),
+        }
+    return options

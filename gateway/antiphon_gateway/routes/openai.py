@@ -1,0 +1,155 @@
+"""`/v1/audio/transcriptions` and `/v1/audio/speech`, as OpenAI's clients call them."""
+
+import base64
+import contextlib
+import io
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+
+from aiohttp import web
+
+from antiphon import Busy, Error, InvalidInput, Word
+from antiphon.transcription.formats import FORMATS
+from antiphon.transcription.subtitles import CueBuilder
+from antiphon_gateway.backend import Backend, number, voice_name
+from antiphon_gateway.bodies import read_form, read_json, stream_response
+from antiphon_gateway.encoders import CONTENT_TYPES, encode
+from antiphon_gateway.errors import http_status
+
+_THEIR_VOICES = {
+    "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage",
+    "shimmer", "verse",
+}  # fmt: skip
+_EVENTS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store"}
+
+
+def error_response(error: Error) -> web.Response:
+    status = 429 if isinstance(error, Busy) else http_status(error)
+    return web.json_response(_error_body(error, status), status=status)
+
+
+async def transcriptions(request: web.Request, backend: Backend) -> web.StreamResponse:
+    form = await read_form(request)
+    if not isinstance(upload := form.get("file"), web.FileField):
+        raise InvalidInput("the form must have an audio `file`")
+    shape = _choice(form, "response_format", "json", "text", "srt", "vtt", "verbose_json")
+    temperature = number(form.get("temperature"), "temperature")
+    results = backend.transcribe(upload.file, text_temperature=temperature)
+    async with contextlib.aclosing(results):
+        if _choice(form, "stream", "false", "true") == "true":
+            return await stream_response(request, _as_events(_deltas(results)), _EVENTS)
+        *found, seconds = [result async for result in results]
+    words = [word for word in found if isinstance(word, Word)]
+    text = " ".join(word.text for word in words)
+    if shape == "json":
+        return web.json_response({"text": text})
+    if shape == "verbose_json":
+        body = {
+            "task": "transcribe",
+            "language": str(form.get("language", "unknown")),
+            "text": text,
+        }
+        wanted = form.getall("timestamp_granularities[]", ["segment"])
+        return web.json_response(
+            body | {"duration": seconds} | _timings(words, wanted, temperature or 0)
+        )
+    writer = FORMATS[shape](written := io.StringIO(), "")
+    for word in words:
+        writer.word(word)
+    writer.finish()
+    return web.Response(
+        text=written.getvalue(), content_type="text/vtt" if shape == "vtt" else "text/plain"
+    )
+
+
+async def speech(request: web.Request, backend: Backend) -> web.StreamResponse:
+    body = await read_json(request)
+    text, voice = body.get("input"), body.get("voice")
+    if not isinstance(text, str):
+        raise InvalidInput("`input` must be the text to speak")
+    voice = voice_name(voice.get("id") if isinstance(voice, dict) else voice)
+    if voice in _THEIR_VOICES and voice not in (await backend.model()).speech.voices:
+        voice = None
+    form, speed = (
+        _choice(body, "response_format", *CONTENT_TYPES),
+        number(body.get("speed"), "speed"),
+    )
+    if not 0.25 <= (speed := 1 if speed is None else speed) <= 4:
+        raise InvalidInput("speed must be from 0.25 to 4")
+    async with backend.session(voice=voice) as session:
+        audio = encode((chunk.audio async for chunk in session.speak(text)), form, speed)
+        if _choice(body, "stream_format", "audio", "sse") == "sse":
+            return await stream_response(request, _as_events(_audio_events(audio)), _EVENTS)
+        return await stream_response(request, audio, {"Content-Type": CONTENT_TYPES[form]})
+
+
+def _choice(values: Any, name: str, *choices: str) -> Any:
+    """Absent, it is the first."""
+    if (value := values.get(name) or choices[0]) not in choices:
+        raise InvalidInput(f"{name} must be one of {', '.join(choices)}")
+    return value
+
+
+def _timings(words: list[Word], wanted: list[str], temperature: float) -> dict[str, Any]:
+    timings: dict[str, Any] = {}
+    if "word" in wanted:
+        timings["words"] = [{"word": w.text, "start": w.start, "end": w.end} for w in words]
+    if "segment" in wanted:
+        builder = CueBuilder()
+        cues = filter(None, [*map(builder.push, words), builder.finish()])
+        # Clients require these, but only Whisper has values for them.
+        unknown = {
+            "seek": 0,
+            "tokens": [],
+            "avg_logprob": 0,
+            "compression_ratio": 0,
+            "no_speech_prob": 0,
+        }
+        timings["segments"] = [
+            {
+                "id": index,
+                "start": cue.start / 1000,
+                "end": cue.end / 1000,
+                "text": " ".join(cue.lines),
+                "temperature": temperature,
+            }
+            | unknown
+            for index, cue in enumerate(cues)
+        ]
+    return timings
+
+
+async def _deltas(results: AsyncGenerator[Word | float, None]) -> AsyncIterator[dict[str, Any]]:
+    text = ""
+    async for word in results:
+        if isinstance(word, Word):
+            text += (delta := " " * bool(text) + word.text)
+            yield {"type": "transcript.text.delta", "delta": delta}
+    yield {"type": "transcript.text.done", "text": text}
+
+
+async def _audio_events(parts: AsyncIterator[bytes]) -> AsyncIterator[dict[str, Any]]:
+    async for part in parts:
+        yield {"type": "speech.audio.delta", "audio": base64.b64encode(part).decode()}
+    yield {"type": "speech.audio.done"}
+
+
+async def _as_events(events: AsyncIterator[dict[str, Any]]) -> AsyncIterator[bytes]:
+    """A failure after the first event is itself an event."""
+
+    def line(event: dict[str, Any]) -> bytes:
+        return f"data: {json.dumps(event)}\n\n".encode()
+
+    yield line(await anext(events))
+    try:
+        async for event in events:
+            yield line(event)
+    except Error as error:
+        yield line(_error_body(error, http_status(error)))
+
+
+def _error_body(error: Error, status: int) -> dict[str, Any]:
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(status)
+    return {"error": {"message": str(error), "type": kind, "param": None, "code": code}}

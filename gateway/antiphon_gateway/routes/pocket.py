@@ -1,0 +1,46 @@
+"""`/tts`, as Pocket TTS's own server has it."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aiohttp import web
+
+from antiphon import SAMPLE_RATE, AsyncSession, InvalidInput
+from antiphon.audio.writing import to_pcm16, wav_header
+from antiphon_gateway.backend import Backend, voice_name
+from antiphon_gateway.bodies import read_form, stream_response
+
+_HEADERS = {
+    "Content-Type": "audio/wav",
+    "Content-Disposition": "attachment; filename=generated_speech.wav",
+}
+_PLACEHOLDER_BYTES = 2_000_000_000  # upstream's, for a length that is not yet known
+
+
+async def tts(request: web.Request, backend: Backend) -> web.StreamResponse:
+    form = await read_form(request)
+    if not isinstance(text := form.get("text"), str):
+        return web.json_response({"detail": "the form must have a `text`"}, status=422)
+    name, upload = voice_name(form.get("voice_url")), form.get("voice_wav")
+    if name and upload:
+        raise InvalidInput("give voice_url or voice_wav, not both")
+    if upload and not isinstance(upload, web.FileField):
+        raise InvalidInput("voice_wav must be an uploaded file")
+    with tempfile.NamedTemporaryFile(prefix="voice-") as recording:
+        if upload:
+            await asyncio.to_thread(shutil.copyfileobj, upload.file, recording)
+            recording.flush()
+        async with backend.session(voice=Path(recording.name) if upload else name) as session:
+            try:
+                return await stream_response(request, _wav(session, text), _HEADERS)
+            except InvalidInput as error:
+                raise InvalidInput(str(error).replace(recording.name, "voice_wav")) from None
+
+
+async def _wav(session: AsyncSession, text: str) -> AsyncIterator[bytes]:
+    async for chunk in session.speak(text):
+        yield wav_header(_PLACEHOLDER_BYTES) * (chunk.index == 0) + to_pcm16(chunk.audio)
+    yield bytes(2 * SAMPLE_RATE // 5)  # upstream ends with 200 ms of silence

@@ -1,0 +1,43 @@
+"""What the WebSocket protocols share."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from aiohttp import WSCloseCode, WSMsgType, web
+
+from antiphon import Busy, Error, InvalidInput
+from antiphon_gateway.errors import HungUp
+
+_LARGEST_MESSAGE = 4 << 20  # bytes; moshi-server's clients send 120 kB for a second of audio
+_CLOSE_CODES = {Busy: WSCloseCode.TRY_AGAIN_LATER, InvalidInput: WSCloseCode.POLICY_VIOLATION}
+
+
+class Socket(web.WebSocketResponse):
+    def __init__(self) -> None:
+        super().__init__(max_msg_size=_LARGEST_MESSAGE, compress=False, timeout=2)
+
+    async def messages(self) -> AsyncIterator[bytes | str]:
+        """Raises when the caller goes, which unlike the end of its audio stops the call at once."""
+        async for message in self:
+            if message.type not in (WSMsgType.BINARY, WSMsgType.TEXT):
+                break
+            yield message.data
+        raise HungUp
+
+    async def run(
+        self,
+        request: web.Request,
+        serve: Callable[[], Awaitable[None]],
+        report: Callable[[Error], Awaitable[None]],
+    ) -> web.WebSocketResponse:
+        """A failure is reported in the protocol's own form, and then closes the socket."""
+        await self.prepare(request)
+        code = WSCloseCode.OK
+        with contextlib.suppress(HungUp, ConnectionError):
+            try:
+                await serve()
+            except Error as error:
+                code = _CLOSE_CODES.get(type(error), WSCloseCode.INTERNAL_ERROR)
+                await report(error)
+        await self.close(code=code)
+        return self
