@@ -78,7 +78,8 @@ def test_chat_serves_many_callers_and_a_disconnect_frees_the_slot(web, running):
     for received in asyncio.run(callers()):
         assert received[0] == b"\0"
         assert b"".join(of_kind(2, received)).decode().strip() == SAID
-        audio = sphn.OpusStreamReader(24_000).append_bytes(b"".join(of_kind(1, received)))
+        reader = sphn.OpusStreamReader(24_000)
+        audio = np.concatenate([reader.append_bytes(page) for page in of_kind(1, received)])
         assert len(audio) == 1920 * (len(frames) - 1)
         assert np.abs(audio).max() > 0.1
     running("demo").wait_until_empty()
@@ -192,8 +193,9 @@ def test_hanging_up_on_speech_frees_the_slot(web, running):
     with requests.post(
         f"{web(POCKET_TTS)}/tts", {"text": "A long story. " * 3000}, stream=True
     ) as response:
-        next(response.iter_content(100))
+        next(parts := response.iter_content(100))  # kept, as dropping it would hang up
         assert running(POCKET_TTS).taken_slots() == [0, 1, 1]
+        parts.close()
     wait_until(lambda: running(POCKET_TTS).taken_slots() == [0, 0, 0], seconds=10)
 
 
@@ -252,12 +254,9 @@ def test_tokens_origins_and_limits(running, capfd):
                 "multipart/form-data",
                 "multipart/form-data; boundary=x",
             ):
-                assert (
-                    requests.post(
-                        url + path, b"{", headers=key | {"Content-Type": kind}
-                    ).status_code
-                    == 400
-                )
+                response = requests.post(url + path, b"{", headers=key | {"Content-Type": kind})
+                lacks_a_field = (path, kind) == ("/tts", "application/json")
+                assert response.status_code == (422 if lacks_a_field else 400)
         assert (
             requests.post(url + POSTS[0], iter([bytes(300_000)] * 2), headers=key).status_code
             == 413

@@ -69,7 +69,7 @@ def test_openai_gets_its_own_errors(web):
     ]:
         with pytest.raises(openai.BadRequestError, match=phrase):
             speech(**{"model": "tts-1", "voice": "voice", "input": TEXT} | options)
-    with pytest.raises(openai.BadRequestError, match="not a speech-to-text model"):
+    with pytest.raises(openai.BadRequestError, match="is a text-to-speech model"):
         client_of(web(POCKET_TTS)).audio.transcriptions.create(model="m", file=DEMO_CLIP)
     with pytest.raises(openai.BadRequestError, match="is not audio"):
         client_of(web("demo-stt")).audio.transcriptions.create(model="m", file=("a.wav", b"text"))

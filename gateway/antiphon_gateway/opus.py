@@ -8,7 +8,7 @@ import sphn
 from antiphon import SAMPLE_RATE, InvalidInput
 from antiphon.frames import Samples
 
-_SLICE = 1024  # bytes; few bytes can stand for much audio, so little is decoded at a time
+_SLICE = 256  # bytes; few can stand for much silence, and sphn decodes only seconds at a time
 _LONGEST_PAGES = 1 << 17  # bytes without audio, which is two of Ogg's largest pages
 
 
