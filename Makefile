@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
+# The tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 CONDA_TOOLS := bubblewrap buf docker-compose etcd grpcurl kubernetes-client kubernetes-server prometheus
 PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
 
@@ -59,5 +61,5 @@ $(VENV)/.development: $(VENV)/.product
 # LiveKit pins other versions of gRPC and protobuf.
 .venv-livekit/.installed:
 	$(PYTHON) -m venv .venv-livekit
-	.venv-livekit/bin/pip install --quiet livekit-plugins-nvidia==1.8.9 livekit-plugins-kyutai-lasuite==0.0.6 sphn
+	.venv-livekit/bin/pip install --quiet --no-compile livekit-plugins-nvidia==1.8.9 livekit-plugins-kyutai-lasuite==0.0.6 sphn
 	@touch $@

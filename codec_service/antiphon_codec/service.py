@@ -7,8 +7,11 @@ from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE
 from antiphon.v1 import codec_pb2, codec_pb2_grpc
 from antiphon_codec.calls import DecodeCall, Direction, EncodeCall
 from antiphon_codec.engines import Decoder, Encoder
+from antiphon_codec.layout import tensor_shapes
 from antiphon_codec.loading import load_codec
+from antiphon_runtime.checkpoint.layouts import count_parameters
 from antiphon_runtime.frame_streams import describe_slots, serve_frames
+from antiphon_runtime.placement import fit_threads
 from antiphon_runtime.server import Service
 from antiphon_runtime.streams import Context, open_stream
 
@@ -22,6 +25,7 @@ class CodecService(Service):
     def load(self) -> None:
         self._codec = codec = load_codec(self.settings)
         mimi, slots = codec.mimi, codec.slots
+        fit_threads(count_parameters(tensor_shapes(mimi.config)))
         self._encoders = Direction(self.status, "encode", Encoder(mimi, slots), mimi.encoder.reach)
         self._decoders = Direction(self.status, "decode", Decoder(mimi, slots), mimi.decoder.reach)
 

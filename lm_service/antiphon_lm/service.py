@@ -11,9 +11,12 @@ from antiphon_lm.budget import describe_cost
 from antiphon_lm.converse import converse
 from antiphon_lm.engine import LmEngine
 from antiphon_lm.generate_call import GenerateCall, Generators
+from antiphon_lm.layout import tensor_shapes
 from antiphon_lm.loading import load_lm, prompt_cache_bytes
 from antiphon_lm.pacing import pace
+from antiphon_runtime.checkpoint.layouts import count_parameters
 from antiphon_runtime.frame_streams import describe_slots, serve_frames
+from antiphon_runtime.placement import fit_threads
 from antiphon_runtime.server import Service
 from antiphon_runtime.streams import Context, open_stream
 
@@ -26,6 +29,7 @@ class LmService(Service):
 
     def load(self) -> None:
         self._lm = lm = load_lm(self.settings)
+        fit_threads(count_parameters(tensor_shapes(lm.model.config)))
         cache_bytes = prompt_cache_bytes(lm.model.config, self.settings)
         engine = LmEngine(
             lm.model,

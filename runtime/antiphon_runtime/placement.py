@@ -1,5 +1,6 @@
 """Where a model runs, and in which number format."""
 
+import os
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,7 @@ from antiphon.options import Precision
 
 # About what two CPU cores can read in one frame time as float32.
 _LARGEST_EXACT_MODEL = 250_000_000  # parameters
+_LARGEST_TINY_MODEL = 5_000_000  # parameters
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,12 @@ class Placement:
     @property
     def bytes_per_weight(self) -> float:
         return {"float32": 4, "bfloat16": 2, "int8": 1, "int4": 0.625}[self.precision]
+
+
+def fit_threads(parameters: int) -> None:
+    """A tiny model's operations take less time than it does to share them among threads."""
+    if parameters <= _LARGEST_TINY_MODEL and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)
 
 
 def choose_device(name: str) -> torch.device:
