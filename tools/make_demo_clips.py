@@ -14,7 +14,9 @@ TEST_CLIPS = Path(__file__).resolve().parent.parent / "tests" / "clips"
 DEMO_DIGITS = [3, 1, 4, 1, 5]
 
 if __name__ == "__main__":
-    takes = voices.piper_takes(voices.CALLER_VOICE, Listener("openai/whisper-base"), 1, seed=1000)
+    takes = voices.piper_takes(voices.CALLER_VOICE, Listener("openai/whisper-base"), 2, seed=1000)
+    # Piper can babble on after a word, which Whisper overlooks, so the shortest take is kept.
+    takes.sort(key=lambda take: take.span()[0] - take.span()[1])
     by_digit = {take.digit: voices.Take(take.digit, 0.5 * take.audio) for take in takes}
     TEST_CLIPS.mkdir(exist_ok=True)
     for digit in range(10):
