@@ -1,6 +1,7 @@
 """The life of a process that runs one service."""
 
 import asyncio
+import gc
 import importlib
 import os
 import signal
@@ -54,10 +55,13 @@ def run_service(name: str, settings: Settings, log_level: LogLevel, child: bool)
 
 def _create(name: str, settings: Settings) -> "Service":
     """Imports only the one service that is needed."""
+    gc.disable()  # torch's many objects live for ever, and scanning them slows the start and steps
     from antiphon_runtime.checkpoint.pocket import is_pocket_tts
 
     module, service = _SERVICES[name, is_pocket_tts(settings.model)]
     created: Service = getattr(importlib.import_module(module), service)(settings)
+    gc.freeze()
+    gc.enable()
     return created
 
 
