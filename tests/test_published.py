@@ -47,7 +47,8 @@ def test_info_sizes_a_checkpoint_for_its_callers_without_loading_it(tmp_path):
     folder = REPOSITORIES["moshiko-mlx-q4"].write(tmp_path / "moshiko")
     flags = ["--model", folder, "--callers", 10, "--device", "cpu", "--precision", "bfloat16"]
     lm = json.loads(antiphon("info", *flags, "--json").stdout)["lm"]
-    assert lm["total_bytes"] == pytest.approx(15.376e9 + 10 * 1.573e9, rel=1e-3)
+    ring = 1.573e9 * 3015 / 3000  # the window, and room to replay 16 frames at once
+    assert lm["total_bytes"] == pytest.approx(15.376e9 + 10 * ring, rel=1e-3)
     text = antiphon("info", *flags).stdout
     assert "model.q4.safetensors (MLX layout, 4 bits in groups of 32)" in text
     assert "GB for 10 callers" in text
