@@ -16,7 +16,9 @@ def load_checkpoint(folder: Path) -> Any:
     from moshi.models import loaders
 
     manifest = Manifest.open(str(folder))
-    files = [f.fetch() for f in (manifest.lm_file, manifest.mimi_file, manifest.tokenizer_file)]
+    files = [
+        folder / f.name for f in (manifest.lm_file, manifest.mimi_file, manifest.tokenizer_file)
+    ]
     if not (folder / "config.json").exists():
         return loaders.CheckpointInfo(*files)
     mimi_config = (name := manifest.config.get("mimi_config_name")) and folder / name
