@@ -7,6 +7,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("helpers")
 
+import forking  # noqa: E402
 from helpers import HIBIKI, MOSHI, PERSONAPLEX, POCKET_TTS, STT_PREFIX, STT_VAD, gateway, serve  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,6 +17,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # many small servers share the cores
 for variable in [name for name in os.environ if name.startswith("ANTIPHON_")]:
     if not variable.startswith("ANTIPHON_TEST_"):
         del os.environ[variable]
+forking.install()
 
 
 @pytest.fixture(scope="session")

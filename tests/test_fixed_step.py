@@ -106,16 +106,17 @@ def test_a_fixed_step_reads_nothing_back_to_the_host(monkeypatch, precision):
     monkeypatch.setattr(linear, "best_kernel", linear.twin_kernel)  # as on a GPU
     monkeypatch.setattr(FakeTensorStepper, "steps_run", 0)
     LmEngine(load_lm(settings("cpu", precision)).model, SLOTS, FakeTensorStepper)
-    mimi = load_codec(settings("cpu", precision)).mimi
-    Encoder(mimi, SLOTS, FakeTensorStepper)
-    Decoder(mimi, SLOTS, FakeTensorStepper)
+    if has_codec := "float" in precision:  # the codec service offers no integer precision
+        mimi = load_codec(settings("cpu", precision)).mimi
+        Encoder(mimi, SLOTS, FakeTensorStepper)
+        Decoder(mimi, SLOTS, FakeTensorStepper)
     TtsEngine(load_tts_model(POCKET_TTS, precision), SLOTS, FakeTensorStepper)
     LmEngine(
         load_lm(Settings(str(HIBIKI), device="cpu", precision=precision)).model,
         2,
         FakeTensorStepper,
     )
-    assert FakeTensorStepper.steps_run == 2 * (1 + 5 + 5 + 1 + 1)
+    assert FakeTensorStepper.steps_run == 2 * (1 + (5 + 5) * has_codec + 1 + 1)
 
 
 def test_fake_tensors_do_catch_a_step_that_reads_back(monkeypatch):

@@ -1,7 +1,9 @@
 """Draining, probes, overload, Converse, access, logs, and callers who misbehave."""
 
 import contextlib
+import functools
 import json
+import operator
 import subprocess
 import sys
 
@@ -240,12 +242,15 @@ def test_a_caller_that_floods_and_never_reads_holds_only_its_window(servers):
         assert flood.call.is_active()
 
 
+@functools.cache
 def messages_of(descriptor):
     """Any message of a type, with values that are often nearly right."""
     numbers = st.sampled_from([0, 0, 0, 1, 1, 2, 8, 63, 64, 2**31 - 1])
     scalars = {
         "STRING": st.sampled_from(["", "voice", "NATF0", "Hi there. ", "../x", "9" * 300]),
-        "BYTES": st.sampled_from([b"", b"x", bytes(7680), b"\xff" * 7680]),
+        "BYTES": st.builds(
+            operator.mul, st.sampled_from([b"\0", b"\xff"]), st.sampled_from([0, 1, 7680, 7680])
+        ),
         "BOOL": st.booleans(),
         "FLOAT": st.floats(width=32),
     }

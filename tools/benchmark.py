@@ -88,11 +88,15 @@ def run_contest(name: str, audio: Path, folder: Path, *, peers: bool) -> None:
         print(f"{name:6}{job.streams:3} streams  {contender.name:28}{figures}", end="", flush=True)
         return result.milliseconds
 
+    rivals = contest.peers if peers else []
     for streams, settings in contest.settings.items():
         peer_times = []
-        for peer in contest.peers if peers else ():
+        for peer in rivals:
             peer_times.append(measure(peer, Job(model, audio, streams, contest.peer_frames)))
             print()
+        # Of a peer's eager and compiled forms, the faster goes on to the next stream count.
+        slowest_first = sorted(zip(peer_times, rivals, strict=True), key=lambda pair: -pair[0])
+        rivals = list({peer.run: peer for _, peer in slowest_first}.values())
         for setting in settings:
             job, precision = (
                 Job(model, audio, streams, contest.frames, setting.full_window),

@@ -14,9 +14,10 @@ from antiphon_lm import layout as lm_layout
 from antiphon_lm import loading as lm_loading
 from antiphon_lm.config import LmConfig
 from antiphon_lm.pocket.config import TtsConfig
+from antiphon_runtime.checkpoint.detection import is_pocket_tts
 from antiphon_runtime.checkpoint.layouts import Shapes, count_parameters
 from antiphon_runtime.checkpoint.manifest import Manifest
-from antiphon_runtime.checkpoint.pocket import CODEC, LM, PocketCheckpoint, is_pocket_tts
+from antiphon_runtime.checkpoint.pocket import CODEC, LM, PocketCheckpoint
 from antiphon_runtime.checkpoint.repository import File
 from antiphon_runtime.memory import Needs, gigabytes
 from antiphon_runtime.placement import Placement, choose_device

@@ -34,8 +34,9 @@ def convert(
     """Write a checkpoint in Kyutai's PyTorch layout, with any LoRA merged, or as GGUF."""
     from antiphon_cli.conversion import write_pytorch
     from antiphon_cli.gguf_export import write_gguf
+    from antiphon_runtime.checkpoint.detection import is_pocket_tts
     from antiphon_runtime.checkpoint.manifest import Manifest
-    from antiphon_runtime.checkpoint.pocket import PocketCheckpoint, is_pocket_tts
+    from antiphon_runtime.checkpoint.pocket import PocketCheckpoint
 
     overrides = server_options.overrides_in(context.params)
     if (to == "gguf") != is_pocket_tts(model):

@@ -13,6 +13,7 @@ from antiphon.errors import Error
 from antiphon.logs import LogLevel, configure_logging
 from antiphon_cli.child import exit_with_parent, tell_parent
 from antiphon_cli.terminal import note, report_error
+from antiphon_runtime.checkpoint.detection import is_pocket_tts
 from antiphon_runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,8 +34,6 @@ def run_service(name: str, settings: Settings, log_level: LogLevel, child: bool)
         exit_with_parent()
     for stop in (signal.SIGINT, signal.SIGTERM):  # until the loop takes them over
         signal.signal(stop, lambda *_: os._exit(0))
-    # By default idle compute threads spin for milliseconds, on cores that the other service needs.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     if sys.platform == "linux":  # torch asks for huge pages: faster to fill, and to stream from
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     configure_logging(name, log_level)
@@ -56,9 +55,10 @@ def run_service(name: str, settings: Settings, log_level: LogLevel, child: bool)
 def _create(name: str, settings: Settings) -> "Service":
     """Imports only the one service that is needed."""
     gc.disable()  # torch's many objects live for ever, and scanning them slows the start and steps
-    from antiphon_runtime.checkpoint.pocket import is_pocket_tts
-
-    module, service = _SERVICES[name, is_pocket_tts(settings.model)]
+    module, service = _SERVICES[name, speaks_text := is_pocket_tts(settings.model)]
+    # By default idle compute threads spin for milliseconds, on cores that the other service needs.
+    # Live calls' services take turns, but in text-to-speech both work at once.
+    os.environ.setdefault("GOMP_SPINCOUNT", "300" if speaks_text else "10000")
     created: Service = getattr(importlib.import_module(module), service)(settings)
     gc.freeze()
     gc.enable()
@@ -66,9 +66,8 @@ def _create(name: str, settings: Settings) -> "Service":
 
 
 async def _serve(name: str, settings: Settings, child: bool) -> None:
-    from antiphon_runtime.server import drain, serving
-
     service, told_to_drain = _create(name, settings), asyncio.Event()
+    from antiphon_runtime.server import drain, serving  # only now, as it imports torch
 
     async def serve() -> None:
         async with serving(service) as addresses:

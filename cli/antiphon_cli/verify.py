@@ -63,7 +63,7 @@ def verify(
 def _compare(exact: Settings, lower: Settings, frames: Samples) -> "dict[str, Divergence]":
     from antiphon_lm.comparison import Divergence, trace
     from antiphon_lm.loading import load_lm
-    from antiphon_runtime.checkpoint.pocket import is_pocket_tts
+    from antiphon_runtime.checkpoint.detection import is_pocket_tts
     from antiphon_runtime.memory import release_memory, tune_allocator_for_loading
 
     if is_pocket_tts(exact.model):

@@ -20,7 +20,7 @@ from antiphon_runtime.seats import Answer, Engine, Frame, Options, Replay, Seat
 # Frames often come in a burst, as from one step of the codec, and a step costs nearly as much for
 # one row as for several. So while some stream is not ready, a step waits for the burst to end.
 _BURST_GAP = 0.1  # of the last step's duration: a silence this long ends a burst
-_LONGEST_BURST_GAP = 0.005  # seconds
+_SHORTEST_BURST_GAP, _LONGEST_BURST_GAP = 0.0005, 0.005  # seconds
 _LONGEST_BURST = 4  # gaps
 
 Report: TypeAlias = Callable[[], None]  # to be called on the streams' loop
@@ -92,7 +92,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
             return math.inf
         if len(self._ready) == len(self._seats):
             return 0
-        gap = min(_BURST_GAP * self._step_seconds, _LONGEST_BURST_GAP)
+        gap = min(max(_BURST_GAP * self._step_seconds, _SHORTEST_BURST_GAP), _LONGEST_BURST_GAP)
         return min(self._burst_end + gap, self._burst_start + _LONGEST_BURST * gap)
 
     def next_job(self, now: float) -> Job | None:
@@ -141,6 +141,8 @@ class SlotPool(Generic[Options, Frame, Answer]):
                 if not self._ready:
                     self._burst_start = self._burst_end
                 self._ready[seat.slot] = seat
+                if 1 < len(self._ready) < len(self._seats):
+                    return  # the middle of a burst only puts the step off, so it wakes nobody
             elif not (seat.is_prepared or seat.waits_for_history):
                 self._preparing.insert(0 if first else len(self._preparing), seat)
             self._work.notify()

@@ -15,8 +15,8 @@ from antiphon import SAMPLE_RATE, Session
 from antiphon.local import LocalServices
 from peers import pocket_reference
 
-TEXT = "The quick brown fox jumps over a lazy dog and then runs back home to tell everyone."
-_ROUNDS = 3  # after one to warm up
+TEXT = "The quick brown fox jumps over a lazy dog."
+_ROUNDS = {1: 3, 8: 1}  # by the utterances at once
 _VOICE_SECONDS = 10
 
 
@@ -32,16 +32,15 @@ def report(folder: Path, audio: Path, *, peers: bool) -> None:
     model = folder / "pocket-tts" / "english"
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         process.submit(_prepare, model, audio).result()
-    for precision in ("float32", "int8"):
-        local = LocalServices.private({"model": model, "precision": precision, "slots": 8})
+    for lm, codec in (("float32", "float32"), ("int8", "bfloat16")):
+        flags = {"model": model, "precision": lm, "codec-precision": codec, "slots": 8}
+        local = LocalServices.private(flags)
         addresses = local.addresses()
         session = Session(addresses["codec"], addresses["lm"], voice="voice")
         for count in (1, 8):
             with ThreadPoolExecutor(count) as pool:
-                speak = partial(_speak, session)
-                _print(
-                    f"Antiphon {precision}, gRPC", count, partial(_round, pool.submit, speak, count)
-                )
+                run = partial(_round, pool.submit, partial(_speak, session))
+                _print(f"Antiphon {lm}, {codec}", count, run)
         local.stop()
     for quantized in (False, True) if peers else ():
         for count in (1, 8):
@@ -51,7 +50,7 @@ def report(folder: Path, audio: Path, *, peers: bool) -> None:
                 workers, get_context("spawn"), _load, (model, quantized)
             ) as processes:
                 name = f"pocket-tts {'int8' if quantized else 'float32'}"
-                _print(name, count, partial(_round, processes.submit, _speak_upstream, count))
+                _print(name, count, partial(_round, processes.submit, _speak_upstream))
 
 
 def _round(submit: Callable[..., Any], speak: Callable[[], Spoken], count: int) -> list[Spoken]:
@@ -68,9 +67,10 @@ def _time(speak: Callable[[], Iterable[int]]) -> Spoken:
     return Spoken(start, times[0], times[-1], sum(sizes) / SAMPLE_RATE)
 
 
-def _print(name: str, count: int, run: Callable[[], list[Spoken]]) -> None:
+def _print(name: str, count: int, run: Callable[[int], list[Spoken]]) -> None:
     speeds, waits = [], []
-    for results in [run() for _ in range(1 + _ROUNDS)][1:]:
+    run(min(count, os.cpu_count() or 1))  # to warm each worker up
+    for results in [run(count) for _ in range(_ROUNDS[count])]:
         start = min(result.start for result in results)
         speeds.append(sum(r.seconds for r in results) / (max(r.end for r in results) - start))
         waits.append(statistics.median(result.first_audio - start for result in results))

@@ -74,14 +74,6 @@ def safetensors_table(path: Path) -> Table:
     }
 
 
-def peek_keys(path: Path | None) -> list[str] | None:
-    """The names in a safetensors file, or None if it is not one."""
-    try:
-        return list(safetensors_table(path)) if path else None
-    except StartupError:
-        return None
-
-
 def _shards(index: File, path: Path) -> Table:
     places = read_json(path).get("weight_map")
     if not isinstance(places, dict) or not all(

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from antiphon.errors import StartupError
 from antiphon.v1.common_pb2 import CodecIdentity
-from antiphon_runtime.checkpoint.containers import peek_keys
+from antiphon_runtime.checkpoint.detection import peek_keys
 from antiphon_runtime.checkpoint.fields import Fields
 from antiphon_runtime.checkpoint.repository import File, Repository, read_json
 from antiphon_runtime.checkpoint.rust_config import read_rust_config

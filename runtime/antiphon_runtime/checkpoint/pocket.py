@@ -8,29 +8,22 @@ from typing import Self
 
 from antiphon.errors import StartupError
 from antiphon.v1.common_pb2 import CodecIdentity
-from antiphon_runtime.checkpoint.containers import Table, peek_keys, read_table
+from antiphon_runtime.checkpoint.containers import Table, read_table
+from antiphon_runtime.checkpoint.detection import (
+    POCKET_ON_HUB,
+    POCKET_PREFIXES,
+    POCKET_WEIGHTS,
+    peek_keys,
+)
 from antiphon_runtime.checkpoint.layouts import Layout, Recipe, Shapes, Tensors
 from antiphon_runtime.checkpoint.pocket_variants import PREDEFINED_VOICES, VARIANTS, Variant
 from antiphon_runtime.checkpoint.repository import File, HubRepository, Repository
 from antiphon_runtime.settings import Overrides
 
-LM, CODEC = "flow_lm.", "mimi."  # the prefixes of the two halves
+LM, CODEC = POCKET_PREFIXES
 GATED, UNGATED = "kyutai/pocket-tts", "kyutai/pocket-tts-without-voice-cloning"
-_HUB_MODEL = re.compile(r"(\w[\w.-]*/[\w.-]*pocket[-_]?tts[\w.-]*)(?:/(?:languages/)?(.+))?", re.I)
-_WEIGHTS = "model.safetensors"
 
 log = logging.getLogger(__name__)
-
-
-def is_pocket_tts(model: str) -> bool:
-    """Decided without the network: by the keys of a local file, or by a hub repository's name."""
-    path = Path(model).expanduser()
-    if not path.exists():
-        return bool(_HUB_MODEL.fullmatch(model))
-    if (path / "languages").is_dir():
-        return True
-    keys = peek_keys(path if path.is_file() else path / _WEIGHTS)
-    return any(key.startswith(LM) for key in keys or ())
 
 
 class PocketCheckpoint:
@@ -49,15 +42,15 @@ class PocketCheckpoint:
         if unfit := given - {"revision", "tokenizer_file"}:
             raise StartupError(f"--{min(unfit).replace('_', '-')} does not apply to Pocket TTS")
         path = Path(model).expanduser().absolute()
-        if path.is_file() or (path / _WEIGHTS).is_file():
-            folder, name = (path.parent, path.name) if path.is_file() else (path, _WEIGHTS)
+        if path.is_file() or (path / POCKET_WEIGHTS).is_file():
+            folder, name = (path.parent, path.name) if path.is_file() else (path, POCKET_WEIGHTS)
             if is_nested := folder.parent.name == "languages":
                 name = f"languages/{folder.name}/{name}"
             root = Repository.open(
                 str(folder.parent.parent if is_nested else folder), overrides.revision
             )
             return cls(root.file(name), Variant.named(folder.name), overrides)
-        parts = None if path.is_dir() else _HUB_MODEL.fullmatch(model)
+        parts = None if path.is_dir() else POCKET_ON_HUB.fullmatch(model)
         repository = Repository.open(parts[1] if parts else model, overrides.revision)
         name = (parts and parts[2]) or VARIANTS[0]
         if name not in VARIANTS:
@@ -127,9 +120,9 @@ def stored_name(prefix: str, name: str) -> str:
 
 
 def _find_weights(repository: Repository, variant: str) -> File:
-    nested = repository.file(f"languages/{variant}/{_WEIGHTS}")
+    nested = repository.file(f"languages/{variant}/{POCKET_WEIGHTS}")
     if repository.name != GATED:
-        flat = repository.file(_WEIGHTS)
+        flat = repository.file(POCKET_WEIGHTS)
         return flat if variant == VARIANTS[0] and not nested.exists() and flat.exists() else nested
     try:
         if nested.exists():
