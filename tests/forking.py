@@ -68,7 +68,8 @@ def _run(arguments, environment, streams):
         stream.close()
     os.environ.clear()
     os.environ.update(environment)
-    sys.argv, sys.stdin = arguments, os.fdopen(0, closefd=False)
+    sys.argv = arguments
+    sys.stdin, sys.stdout = os.fdopen(0, closefd=False), os.fdopen(1, "w", closefd=False)
     from antiphon_cli.main import main
 
     main()
