@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from antiphon_lm.layers import FusedLayer, load_layer_sets
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.kernels import linear, native
+from antiphon_runtime.kernels.native_linear import NativeLinear
 from antiphon_runtime.kernels.quantization import quantize, quantize_rows
 from antiphon_runtime.placement import Placement
 from helpers import decibels
@@ -18,7 +19,19 @@ from helpers import decibels
 pytestmark = pytest.mark.usefixtures("two_threads")
 
 SHAPES = [(1, 7, 64), (3, 64, 1), (2, 97, 33), (7, 512, 1536), (130, 2048, 512)]
-needs_native = pytest.mark.skipif(not native.has_matmul(), reason="this CPU has no AVX-512 VNNI")
+PRECISIONS = ["float32", "bfloat16", "int8", "int4"]
+
+
+@pytest.fixture(params=[16, 8, 0], ids=["avx512", "avx2", "portable"])
+def lanes(request, monkeypatch):
+    if request.param > native.matmul_lanes():
+        pytest.skip("this CPU lacks the instructions")
+    monkeypatch.setattr(native, "matmul_lanes", lambda: request.param)
+    monkeypatch.setattr(linear, "best_kernel", linear.best_kernel.__wrapped__)
+    return request.param
+
+
+with_native_kernels = pytest.mark.parametrize("lanes", [16, 8], indirect=True)
 
 
 def operands(rows, inputs, outputs):
@@ -36,29 +49,46 @@ def pack(weight, precision):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("with_native", [True, False], ids=["native", "portable"])
 @pytest.mark.parametrize(
     ("precision", "to_twin", "to_exact"),
     [("float32", 110, 110), ("bfloat16", 45, 38), ("int8", 65, 35), ("int4", 35, 15)],
 )
 def test_kernel_agrees_with_its_twin_and_the_exact_product(
-    monkeypatch, shape, with_native, precision, to_twin, to_exact
+    lanes, shape, precision, to_twin, to_exact
 ):
-    if not with_native:
-        monkeypatch.setattr(native, "has_matmul", lambda: False)
     (x, weight, bias), placement = operands(*shape), on_cpu(precision)
     result, twin = (
         linear.pack_with(kernel, weight, bias, placement)(x)
-        for kernel in (linear.best_kernel.__wrapped__(placement), linear.twin_kernel(placement))
+        for kernel in (linear.best_kernel(placement), linear.twin_kernel(placement))
     )
+    assert (linear.best_kernel(placement) is NativeLinear) == bool(lanes)
     assert result.dtype == twin.dtype == torch.float32
     assert decibels(result, twin) > to_twin
     assert decibels(result, x.double() @ weight.double().T + bias) > to_exact
 
 
-@needs_native
+@with_native_kernels
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_row_gives_the_same_bits_in_a_batch_of_any_size(lanes, precision):
+    x, weight, _ = operands(20, 100, 70)
+    kernel = pack(weight, precision)
+    alone = torch.cat([kernel(row) for row in x.split(1)])
+    for rows in range(2, 21):
+        assert torch.equal(kernel(x[:rows]), alone[:rows])
+
+
 @pytest.mark.parametrize("precision", ["int8", "int4"])
-def test_a_fused_layer_equals_its_parts(monkeypatch, precision):
+def test_the_largest_values_do_not_overflow_a_long_row(lanes, precision):
+    signs = torch.tensor([[1.0], [-1.0]])
+    weight = signs * torch.ones(2, 16384)
+    weight[:, ::32] *= -1  # so that the others take the largest 4-bit value
+    x = signs * torch.ones(2, 16384)
+    assert decibels(pack(weight, precision)(x), x @ weight.T) > 40
+
+
+@with_native_kernels
+@pytest.mark.parametrize("precision", ["float32", "int8", "int4"])
+def test_a_fused_layer_equals_its_parts(lanes, monkeypatch, precision):
     shapes = {"self_attn.in_proj_weight": (120, 40), "self_attn.out_proj.weight": (40, 40)}
     shapes |= {"g.linear_in.weight": (140, 40), "g.linear_out.weight": (40, 70)}
     torch.manual_seed(0)
@@ -74,7 +104,7 @@ def test_a_fused_layer_equals_its_parts(monkeypatch, precision):
 
 
 @pytest.mark.parametrize("precision", ["int8", "int4"])
-def test_quantised_rows_do_not_affect_each_other(precision):
+def test_quantised_rows_do_not_affect_each_other(lanes, precision):
     x, weight, _ = operands(4, 256, 64)
     x[1] *= 1e6
     x[2] = 0

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.kernels.linear import Linear
-from antiphon_runtime.kernels.quantized_linear import NativeLinear
+from antiphon_runtime.kernels.native_linear import NativeLinear
 from antiphon_runtime.transformer import AnyLayer, Function, Layer, gated_silu, rms_norm
 
 

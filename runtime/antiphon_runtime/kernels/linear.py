@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from antiphon_runtime.kernels import native
+from antiphon_runtime.kernels.native_linear import NativeLinear
 from antiphon_runtime.kernels.quantization import quantize
 from antiphon_runtime.kernels.quantized_linear import (
     TYPICAL_ROWS,
-    NativeLinear,
     OnednnInt8Linear,
     PlainQuantizedLinear,
     TorchInt4Linear,
@@ -52,11 +52,9 @@ def best_kernel(placement: Placement) -> Kernel:
     bits, candidates = placement.quantized_bits, list[Kernel]()
     if placement.device.type == "cuda":
         candidates += [_triton_linear] if bits else []
-    elif bits:
-        candidates += [NativeLinear] if native.has_matmul() else []
-        candidates += [OnednnInt8Linear if bits == 8 else TorchInt4Linear]
     else:
-        candidates += [PackedLinear]
+        candidates += [NativeLinear] if native.matmul_lanes() else []
+        candidates += [{8: OnednnInt8Linear, 4: TorchInt4Linear, None: PackedLinear}[bits]]
     working = (kernel for kernel in candidates if _agrees_with_twin(kernel, placement))
     return next(working, twin_kernel(placement))
 

@@ -1,4 +1,4 @@
-"""Products with 8- and 4-bit weights on the CPU, and their twin for any device."""
+"""Products with 8- and 4-bit weights in PyTorch's CPU operators, and their twin for any device."""
 
 from collections.abc import Callable
 
@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from antiphon_runtime.kernels import native
 from antiphon_runtime.kernels.quantization import GROUP, Quantized
 
 TYPICAL_ROWS = 16  # oneDNN picks a weight layout for a batch size; this one suits 1 to 1000s
-_TILE = 32  # outputs, as in matmul.c
 
 
 class PlainQuantizedLinear:
@@ -25,69 +23,6 @@ class PlainQuantizedLinear:
         x = x * self._column_scales
         y = torch.cat([F.linear(x, block.widened()) for block in self._blocks], dim=1)
         return y if self._bias is None else y.add_(self._bias)
-
-
-class NativeLinear:
-    """`matmul.c` describes the method and the layout."""
-
-    def __init__(self, weight: Quantized, bias: Tensor | None) -> None:
-        self._sizes = (len(weight.column_scales), len(weight.scales), weight.bits)
-        self._tiles = _tiles_of_8_bits(weight) if weight.bits == 8 else _tiles_of_4_bits(weight)
-        self.column_scales = weight.column_scales
-        self._bias = bias
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self._run(x.contiguous(), self.column_scales, self._bias, 0, False, 0.0)
-
-    def after_norm(self, x: Tensor, factors: Tensor, eps: float) -> Tensor:
-        """The product of RMS-normalised x. `factors` are the norm's scales times the columns'."""
-        return self._run(x, factors, self._bias, 0, False, eps)
-
-    def onto(self, residual: Tensor, x: Tensor, *, gated: bool) -> Tensor:
-        """The product plus a residual in place of the bias. If gated, x is [gate, value]."""
-        return self._run(x, self.column_scales, residual, residual.shape[1], gated, 0.0)
-
-    def _run(
-        self,
-        x: Tensor,
-        factors: Tensor,
-        addend: Tensor | None,
-        stride: int,
-        gated: bool,
-        eps: float,
-    ) -> Tensor:
-        rows, (inputs, outputs, _) = x.shape[0], self._sizes
-        assert x.shape[1] == inputs << gated and x.dtype == torch.float32
-        out = x.new_empty((rows, outputs))
-        operands = (out, x, self._tiles, factors, addend)
-        native.call("matmul", *operands, stride, rows, *self._sizes, gated, eps)
-        return out
-
-
-def _by_tile(tensor: Tensor) -> Tensor:
-    """Maps [out, ...] to 4-byte words [tiles, words, 32 outputs], as a view if no row is added."""
-    words = tensor.reshape(len(tensor), -1).view(torch.int32)
-    if padding := -len(words) % _TILE:
-        words = F.pad(words, (0, 0, 0, padding))
-    return words.view(-1, _TILE, words.shape[1]).mT
-
-
-def _tiles_of_8_bits(weight: Quantized) -> Tensor:
-    integers = weight.integers
-    if padding := -integers.shape[1] % GROUP:
-        integers = F.pad(integers, (0, padding))
-    words = _by_tile(integers)
-    tiles = torch.empty(len(words), 1 + words.shape[1], _TILE, dtype=torch.int32)
-    tiles[:, :1], tiles[:, 1:] = _by_tile(weight.scales), words
-    tiles[:, 1:].view(torch.uint8).bitwise_xor_(128)
-    return tiles
-
-
-def _tiles_of_4_bits(weight: Quantized) -> Tensor:
-    scales = _by_tile(weight.scales)
-    tiles = torch.empty(*scales.shape[:2], 5, _TILE, dtype=torch.int32)
-    tiles[:, :, 0], tiles[:, :, 1:] = scales, _by_tile(weight.integers).unflatten(1, (-1, 4))
-    return tiles
 
 
 class OnednnInt8Linear:

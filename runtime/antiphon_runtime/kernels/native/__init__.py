@@ -27,10 +27,10 @@ def available() -> bool:
     return _library() is not None
 
 
-def has_matmul() -> bool:
-    """Whether this CPU has the instructions for the integer product."""
+def matmul_lanes() -> int:
+    """The floats in a vector of the matrix product: 16 with AVX-512 VNNI, 8 with AVX2, else 0."""
     library = _library()
-    return library is not None and bool(library.has_matmul())
+    return 0 if library is None else int(library.matmul_lanes())
 
 
 def call(kernel: str, *arguments: Tensor | int | float | None) -> None:
