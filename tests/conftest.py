@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import os
+import subprocess
 
 import pytest
 from hypothesis import settings
@@ -32,6 +33,12 @@ def web(running):
     """Gives the URL of a gateway before a model's services, started on first use."""
     with contextlib.ExitStack() as stack:
         yield functools.cache(lambda model: stack.enter_context(gateway(running(model)))[0])
+
+
+@pytest.fixture
+def unforked(monkeypatch):
+    """For tests that look at their own child processes."""
+    monkeypatch.setattr("antiphon.local.subprocess", subprocess)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Starting and stopping: however a parent ends, no service is left behind."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -7,12 +8,14 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
 import soundfile
 
 from antiphon import Session, StartupError
+from antiphon.threads import iterate_blocking
 from helpers import (
     ANTIPHON,
     FRAMES,
@@ -113,6 +116,29 @@ def test_ctrl_c_stops_talk_and_keeps_the_reply_so_far(tmp_path, warm):
     assert not warm or soundfile.info(reply).frames >= 2 * 1920
 
 
+@pytest.mark.timeout(60)
+def test_ctrl_c_in_the_instant_that_a_step_is_handed_over_still_ends_the_call(monkeypatch):
+    hand_over, waiting, ended = asyncio.run_coroutine_threadsafe, threading.Event(), []
+
+    async def call():
+        try:
+            waiting.set()
+            yield await asyncio.Event().wait()
+        finally:
+            ended.append(True)
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        hand_over(*arguments)
+        waiting.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(asyncio, "run_coroutine_threadsafe", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        next(iterate_blocking(call()))
+    assert ended
+
+
 def test_a_session_that_is_never_closed_ends_with_its_program():
     program = f"""
 import sys, antiphon
@@ -136,7 +162,7 @@ def test_a_busy_port_is_named(service):
     assert_fails(result, f"127.0.0.1:{port}", "already in use")
 
 
-def test_a_session_says_why_its_services_did_not_start(tmp_path):
+def test_a_session_says_why_its_services_did_not_start(unforked, tmp_path):
     others = psutil.Process().children()
     with pytest.raises(StartupError, match="has no file"):
         next(Session(model=tmp_path).stream(SPEECH))

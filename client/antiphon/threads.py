@@ -1,6 +1,7 @@
 """The two crossings between blocking code and asyncio."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import queue
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 
 _END: Any = object()
+_SIGNAL_CHECK = 0.25  # seconds; Python misses a Ctrl-C that comes just as an endless wait begins
 _starting = threading.Lock()
 
 
@@ -75,6 +77,9 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
 def run_blocking(coroutine: Coroutine[Any, Any, Item]) -> Item:
     result = asyncio.run_coroutine_threadsafe(coroutine, _shared_loop())
     try:
+        while not result.done():
+            with contextlib.suppress(TimeoutError):
+                result.exception(_SIGNAL_CHECK)
         return result.result()
     finally:
         result.cancel()  # after Ctrl-C
@@ -82,15 +87,19 @@ def run_blocking(coroutine: Coroutine[Any, Any, Item]) -> Item:
 
 def iterate_blocking(items: AsyncGenerator[Item, None]) -> Generator[Item, None, None]:
     """An asynchronous generator as a blocking one. Closing this closes that."""
-    busy = asyncio.Lock()  # a step that Ctrl-C cancelled must unwind before the close
+    last_step: asyncio.Task[Any] | None = None
 
     async def step() -> Item:
-        async with busy:
-            return await anext(items, _END)
+        nonlocal last_step
+        last_step = asyncio.current_task()
+        return await anext(items, _END)
 
     async def close() -> None:
-        async with busy:
-            await items.aclose()
+        if last_step is not None:  # Ctrl-C can leave it running, and it must unwind first
+            if not last_step.cancelling():
+                last_step.cancel()
+            await asyncio.wait([last_step])
+        await items.aclose()
 
     try:
         while (item := run_blocking(step())) is not _END:
