@@ -128,7 +128,8 @@ def test_pools_take_turns():
     other.steps = flooded.steps
 
     async def scenario(flooded_pool, other_pool):
-        flood, _, seat = flooded_pool.take(0), other_pool.take(0), other_pool.take(0)
+        flood, first, seat = flooded_pool.take(0), other_pool.take(0), other_pool.take(0)
+        first.release()  # it only gave the other stream a slot number of its own
         await flooded.hold(flood)
         await put(flood, [1] * 20)
         await put(seat, [1])

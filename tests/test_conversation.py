@@ -274,7 +274,7 @@ def test_an_idle_server_sleeps(servers):
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
-def test_a_session_runs_its_own_services_at_a_lower_precision(tmp_path, precision):
+def test_a_session_runs_its_own_services_at_a_lower_precision(unforked, tmp_path, precision):
     model = random_model.write_checkpoint(tmp_path, *random_model.PRESETS["small"])
     others = set(psutil.Process().children())
     with Session(model=model, precision=precision, seed=1) as session:

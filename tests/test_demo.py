@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -24,9 +23,6 @@ TAKES = [
     for digit in range(10)
 ]
 STRINGS = [[0, 1, 2, 3, 4], [9, 8, 7, 6, 5], [7], [2, 2, 2, 9, 9], [4, 0, 6, 1, 8, 3, 5, 7]]
-slow = pytest.mark.skipif(
-    not os.environ.get("ANTIPHON_TEST_SLOW"), reason="set ANTIPHON_TEST_SLOW=1"
-)
 
 
 def say(digits, gap=0.3, tail=None):
@@ -131,10 +127,9 @@ def test_the_model_says_nothing_to_silence(dialogue):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("minutes", [2, pytest.param(30, marks=slow)])
-def test_a_call_still_works_long_after_its_window(minutes):
+def test_a_call_still_works_after_thirty_minutes():
     turns = [say(digits)[0] for digits in STRINGS]
-    rounds = 2 + minutes * 60 * 24_000 // sum(map(len, turns))
+    rounds = 2 + 30 * 60 * 24_000 // sum(map(len, turns))
     with Session(model="demo") as session:
         text = "".join(chunk.text for chunk in session.stream(turns * rounds))
     assert measures.digits_of(text) == list(itertools.chain(*STRINGS)) * rounds
