@@ -90,16 +90,16 @@ def test_attention_is_as_exact_after_a_month_as_at_the_start():
     assert decibels(*results) > 100
 
 
-@pytest.mark.parametrize("head_dim", [2, 20, 64, 128])
+@pytest.mark.parametrize("head_dim", [2, 20, 24, 64, 72, 128])
 @pytest.mark.parametrize(("precision", "floor"), [("float32", 100), ("bfloat16", 35), ("int8", 35)])
 def test_the_kernels_agree_at_every_head_size(head_dim, precision, floor):
     shape = AttentionShape(1, 2, head_dim, context=40, max_period=1e4, max_steps=8)
     caches = [AttentionCache(shape, 3, Placement(torch.device("cpu"), precision)) for _ in "ab"]
     slots, generator = torch.tensor([0, 2]), torch.Generator().manual_seed(0)
-    for _ in range(12):
-        qkv = 2 * torch.randn(2 * 8, 3 * 2 * head_dim, generator=generator)
+    for steps in [8, 7, 1, 2] * 5:
+        qkv = 2 * torch.randn(2 * steps, 3 * 2 * head_dim, generator=generator)
         results = [
-            cache.advance(Rows(slots, fixed), steps=8)(cache.rings[0], qkv.clone())
+            cache.advance(Rows(slots, fixed), steps)(cache.rings[0], qkv.clone())
             for cache, fixed in zip(caches, (False, True), strict=True)
         ]
         assert decibels(*results) > floor

@@ -66,7 +66,8 @@ class AttentionCache:
             return TritonAttention if triton_runs(self._placement) else MaskedAttention
         if rows.fixed:
             return MaskedAttention
-        return NativeAttention if native.available() else FilledAttention
+        has_whole_vectors = self.shape.head_dim % 8 == 0
+        return NativeAttention if has_whole_vectors and native.available() else FilledAttention
 
 
 class Attention(ABC):

@@ -5,6 +5,11 @@
 #include "simd.h"
 
 #define CACHE_LINE 64
+#define LANES 8        // in a vector, and so the sums that are kept at once; heads are whole vectors
+#define BLOCK_KEYS 32  // whose values stay in the first cache while all their channels are mixed
+
+typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 
 typedef struct {
   int64_t steps, heads, head_dim, context, capacity;
@@ -23,10 +28,13 @@ typedef struct {
   int64_t start;          // the position of the first step
 } Head;
 
-INLINE float load(const char *vector, int64_t i, int64_t type) {
-  if (type == INT8) return ((const int8_t *)vector)[i];
-  if (type == FLOAT32) return ((const float *)vector)[i];
-  return float_from_bits((uint32_t)((const uint16_t *)vector)[i] << 16);
+// Spelled out like this, each load becomes one widening instruction.
+#define EIGHT(p) ((Integers){p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]})
+
+INLINE Floats load(const char *address, int64_t type) {
+  if (type == INT8) return __builtin_convertvector(EIGHT(((const int8_t *)address)), Floats);
+  if (type == BFLOAT16) return (Floats)(EIGHT(((const uint16_t *)address)) << 16);
+  return *(const Floats *)address;
 }
 
 INLINE void store(char *ring, float *scales, int64_t at, const float *x, int64_t size,
@@ -59,68 +67,145 @@ INLINE void prefetch(const char *vector, int64_t bytes) {
   for (int64_t i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch(vector + PREFETCH_BYTES + i);
 }
 
-// Turns scores into unnormalised softmax weights, and returns their sum.
-INLINE float exponentiate(float *scores, int64_t count) {
-  float best = -INFINITY, total = 0;
-#pragma omp simd reduction(max : best)
-  for (int64_t i = 0; i < count; i++) best = scores[i] > best ? scores[i] : best;
-#pragma omp simd reduction(+ : total)
-  for (int64_t i = 0; i < count; i++) {
-    float power, rest = split_exp(scores[i] - best, &power);
-    scores[i] = power + power * rest;
-    total += scores[i];
-  }
-  return total;
+INLINE Floats add_pairs(Floats a, Floats b) {
+  return (Floats){a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]} +
+         (Floats){a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]};
 }
 
-INLINE void attend_head(const Shape *shape, Head head, int64_t size, int64_t type) {
-  const int64_t bytes = size * type, dim = shape->heads * size;
-  const int64_t capacity = shape->capacity;
+// Lane i of the result is the sum of vector i.
+INLINE Floats sum_each(const Floats x[LANES]) {
+  const Floats a = add_pairs(add_pairs(x[0], x[1]), add_pairs(x[2], x[3]));
+  const Floats b = add_pairs(add_pairs(x[4], x[5]), add_pairs(x[6], x[7]));
+  return (Floats){a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]} +
+         (Floats){a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7]};
+}
 
-  for (int64_t step = 0; step < shape->steps; step++) {
-    const float *qkv = head.qkv + step * 3 * dim, *rotation = head.rotation + step * size;
-    const int64_t position = head.start + step;
-    const int64_t count = position < shape->context ? position + 1 : shape->context;
-    const int64_t oldest = (position + 1 - count) % capacity;
-    float vector[size], scores[count];
+// The keys that 1, 2 or 4 consecutive queries see between them, each read once for all.
+typedef struct {
+  int queries;
+  int64_t size, type;  // of a key
+  int64_t keys;        // padded, so that the scores are whole vectors
+  const int32_t *at;   // [keys]: places in the ring, oldest first
+  float *scores;       // [keys, queries]
+} Span;
 
-    rotate(vector, qkv + dim, rotation, size, 1);
-    store(head.keys, head.key_scales, position % capacity, vector, size, type);
-    store(head.values, head.value_scales, position % capacity, qkv + 2 * dim, size, type);
-
-    rotate(vector, qkv, rotation, size, 1 / sqrtf(size));
-    for (int64_t i = 0, at = oldest; i < count; i++, at = at + 1 == capacity ? 0 : at + 1) {
-      const char *key = head.keys + at * bytes;
-      prefetch(key, bytes);
-      float score = 0;
-#pragma omp simd reduction(+ : score)
-      for (int64_t j = 0; j < size; j++) score += vector[j] * load(key, j, type);
-      scores[i] = type == INT8 ? score * head.key_scales[at] : score;
+INLINE void score(Span span, const char *ring, const float *queries) {
+  const int64_t bytes = span.size * span.type, together = LANES / span.queries;
+  for (int64_t first = 0; first < span.keys; first += together) {
+    Floats sums[LANES] = {0};
+    const char *keys[LANES];
+    UNROLL for (int k = 0; k < together; k++)
+        prefetch(keys[k] = ring + span.at[first + k] * bytes, bytes);
+#pragma GCC unroll 1
+    for (int64_t j = 0; j < span.size; j += LANES) {
+      UNROLL for (int i = 0; i < LANES; i++)
+          sums[i] += load(keys[i / span.queries] + j * span.type, span.type) *
+                     *(const Floats *)(queries + i % span.queries * span.size + j);
     }
-
-    const float total = exponentiate(scores, count);
-    memset(vector, 0, sizeof vector);
-    for (int64_t i = 0, at = oldest; i < count; i++, at = at + 1 == capacity ? 0 : at + 1) {
-      const char *value = head.values + at * bytes;
-      prefetch(value, bytes);
-      const float weight = type == INT8 ? scores[i] * head.value_scales[at] : scores[i];
-      for (int64_t j = 0; j < size; j++) vector[j] += weight * load(value, j, type);
-    }
-    for (int64_t j = 0; j < size; j++) head.out[step * dim + j] = vector[j] / total;
+    *(Floats *)(span.scores + first * span.queries) = sum_each(sums);
   }
 }
 
-// With the published head sizes as constants, the compiler keeps `vector` in registers.
-INLINE void attend_head_of(const Shape *shape, Head head, int64_t type) {
-  if (shape->head_dim == 128) attend_head(shape, head, 128, type);
-  else if (shape->head_dim == 64) attend_head(shape, head, 64, type);
-  else attend_head(shape, head, shape->head_dim, type);
+INLINE void scale_scores(Span span, const float *scales) {
+  if (span.type != INT8) return;
+  for (int64_t k = 0; k < span.keys; k++)
+    for (int q = 0; q < span.queries; q++) span.scores[k * span.queries + q] *= scales[span.at[k]];
+}
+
+// Turns scores into unnormalised softmax weights, and gives each query's sum.
+INLINE void exponentiate(Span span, float totals[LANES]) {
+  float best[LANES], *const end = span.scores + span.keys * span.queries;
+  for (int i = 0; i < LANES; i++) best[i] = -INFINITY, totals[i] = 0;
+  for (const float *x = span.scores; x < end; x += LANES) {
+#pragma omp simd
+    for (int i = 0; i < LANES; i++) best[i] = x[i] > best[i] ? x[i] : best[i];
+  }
+  for (int i = LANES - 1; i >= span.queries; i--)
+    best[i - span.queries] = best[i] > best[i - span.queries] ? best[i] : best[i - span.queries];
+  for (int i = span.queries; i < LANES; i++) best[i] = best[i - span.queries];
+  for (float *x = span.scores; x < end; x += LANES) {
+#pragma omp simd
+    for (int i = 0; i < LANES; i++) {
+      float power, rest = split_exp(x[i] - best[i], &power);
+      // Weights that are too small to matter would give subnormal products, which are slow.
+      totals[i] += x[i] = x[i] - best[i] < -50 ? 0 : power + power * rest;
+    }
+  }
+  for (int i = LANES - 1; i >= span.queries; i--) totals[i - span.queries] += totals[i];
+}
+
+// Adds the weighted values to `mixed` [queries, size].
+INLINE void mix(Span span, const char *ring, float *mixed) {
+  const int64_t bytes = span.size * span.type, together = LANES / span.queries;
+  for (int64_t first = 0; first < span.keys; first += BLOCK_KEYS) {
+    const int64_t end = first + BLOCK_KEYS < span.keys ? first + BLOCK_KEYS : span.keys;
+#pragma GCC unroll 1
+    for (int64_t j = 0; j < span.size; j += together * LANES) {
+      const int64_t left = span.size % (together * LANES) ? (span.size - j) / LANES : together;
+      Floats sums[LANES] = {0};
+      for (int64_t k = first; k < end; k++) {
+        const char *value = ring + span.at[k] * bytes + j * span.type;
+        prefetch(value, together * LANES * span.type);
+        UNROLL for (int i = 0; i < LANES; i++) if (i / span.queries < left)
+            sums[i] += load(value + i / span.queries * LANES * span.type, span.type) *
+                       span.scores[k * span.queries + i % span.queries];
+      }
+      UNROLL for (int i = 0; i < LANES; i++) if (i / span.queries < left)
+          *(Floats *)(mixed + i % span.queries * span.size + j + i / span.queries * LANES) += sums[i];
+    }
+  }
+}
+
+INLINE int64_t oldest_seen(const Shape *shape, int64_t position) {
+  return position < shape->context ? 0 : position + 1 - shape->context;
+}
+
+INLINE void attend_steps(const Shape *shape, Head head, int64_t step, int steps, int64_t size,
+                         int64_t type) {
+  const int64_t dim = shape->heads * size, capacity = shape->capacity, start = head.start + step;
+  const int64_t oldest = oldest_seen(shape, start), count = start + steps - oldest;
+  const int64_t keys = (count + LANES - 1) / LANES * LANES;
+  float queries[steps * size], mixed[steps * size], scores[keys * steps], totals[LANES];
+  int32_t at[keys];
+  const Span span = {steps, size, type, keys, at, scores};
+
+  for (int q = 0; q < steps; q++) {
+    const float *qkv = head.qkv + (step + q) * 3 * dim, *turn = head.rotation + (step + q) * size;
+    rotate(mixed, qkv + dim, turn, size, 1);
+    store(head.keys, head.key_scales, (start + q) % capacity, mixed, size, type);
+    store(head.values, head.value_scales, (start + q) % capacity, qkv + 2 * dim, size, type);
+    rotate(queries + q * size, qkv, turn, size, 1 / sqrtf(size));
+  }
+  for (int32_t k = 0, first = oldest % capacity; k < keys; k++) {
+    const int32_t place = first + (k < count ? k : 0);
+    at[k] = place < capacity ? place : place - capacity;
+  }
+
+  score(span, head.keys, queries);
+  scale_scores(span, head.key_scales);
+  for (int q = 0; q < steps; q++) {
+    for (int64_t k = oldest_seen(shape, start + q) - oldest; k--;) scores[k * steps + q] = -INFINITY;
+    for (int64_t k = start + q + 1 - oldest; k < keys; k++) scores[k * steps + q] = -INFINITY;
+  }
+  exponentiate(span, totals);
+  scale_scores(span, head.value_scales);
+  memset(mixed, 0, sizeof mixed);
+  mix(span, head.values, mixed);
+  for (int q = 0; q < steps; q++)
+    for (int64_t j = 0; j < size; j++) head.out[(step + q) * dim + j] = mixed[q * size + j] / totals[q];
+}
+
+INLINE void attend_head(const Shape *shape, Head head, int64_t type) {
+  int64_t step = 0;
+  for (; step + 4 <= shape->steps; step += 4) attend_steps(shape, head, step, 4, shape->head_dim, type);
+  for (; step + 2 <= shape->steps; step += 2) attend_steps(shape, head, step, 2, shape->head_dim, type);
+  if (step < shape->steps) attend_steps(shape, head, step, 1, shape->head_dim, type);
 }
 
 FOR_EACH_CPU static void attend_any_head(const Shape *shape, Head head) {
-  if (shape->type == INT8) attend_head_of(shape, head, INT8);
-  else if (shape->type == BFLOAT16) attend_head_of(shape, head, BFLOAT16);
-  else attend_head_of(shape, head, FLOAT32);
+  if (shape->type == INT8) attend_head(shape, head, INT8);
+  else if (shape->type == BFLOAT16) attend_head(shape, head, BFLOAT16);
+  else attend_head(shape, head, FLOAT32);
 }
 
 void attend(float *out,             // [rows, steps, heads, head_dim]

@@ -108,9 +108,9 @@ void matmul(float *out,      // [rows, outputs]
                                   (char *)(prepared + rows) + row * room);
 #pragma omp for schedule(guided, 4) nowait
     for (int64_t task = 0; task < blocks * count; task++) {
-      const int64_t tile = task % count, first = task / count * BLOCK_ROWS;
+      const int64_t tile = task % count, block = task / count, first = block * rows / blocks;
       const Pass pass = {tiles + tile * tile_bytes, tile * width, first};
-      run_tile(set, &product, pass, rows - first < BLOCK_ROWS ? rows - first : BLOCK_ROWS, tile_bytes);
+      run_tile(set, &product, pass, (block + 1) * rows / blocks - first, tile_bytes);
     }
   }
   free(prepared);

@@ -7,7 +7,6 @@
 
 #define GROUP 32       // inputs that share a 4-bit scale; integer inputs are padded to whole groups
 #define LARGEST 32639  // 127 * 256 + 127, the most that two signed bytes hold
-#define UNROLL _Pragma("GCC unroll 8")
 
 // One input row, ready for the products.
 typedef struct {

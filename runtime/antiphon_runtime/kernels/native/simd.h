@@ -7,6 +7,7 @@
 #define PREFETCH_BYTES 4096  // how far ahead of its reads a thread asks for memory
 #define ROUNDER 12582912.0f  // adding 1.5 * 2^23 leaves an integer in the low bits
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 8")
 
 // One copy of the function for each generation of x86; the loader picks the best that runs.
 #if defined(__x86_64__) && defined(__GLIBC__)
