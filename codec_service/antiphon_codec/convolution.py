@@ -9,7 +9,7 @@ from torch import Tensor
 from antiphon_codec.layout import ConvSpec
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.kernels.linear import Linear
-from antiphon_runtime.kernels.windows import Window, take_windows
+from antiphon_runtime.kernels.windows import Window, join_signal, multiply_windows, windows_of
 from antiphon_runtime.memory import lazy_zeros
 from antiphon_runtime.rows import Rows
 
@@ -34,9 +34,9 @@ class Past:
         for tails in self._tails.values():
             tails[slot] = 0
 
-    def windows(self, layer: WindowedLayer, rows: Rows, x: Tensor) -> Tensor:
-        """The layer's windows over x: [rows, time / hop, size * channels]."""
-        return take_windows(layer.window, self._tails[layer], rows, x)
+    def join(self, layer: WindowedLayer, rows: Rows, x: Tensor) -> Tensor:
+        """What the layer's windows over x cover: [rows, past + time, channels]."""
+        return join_signal(layer.window, self._tails[layer], rows, x)
 
     def repeat_first(self, layer: WindowedLayer, rows: Rows, x: Tensor, starting: Tensor) -> None:
         """Gives the rows that are starting a stream their first input, not zeros, as a past."""
@@ -71,7 +71,7 @@ class Convolution(WindowedLayer):
         return cls(weights.pack(matrix, bias), spec.inputs, spec.outputs, window)
 
     def __call__(self, past: Past, rows: Rows, x: Tensor) -> Tensor:
-        y = self._linear(past.windows(self, rows, x).flatten(0, 1))
+        y = multiply_windows(self._linear, self.window, past.join(self, rows, x))
         return y.view(len(x), -1, self._outputs)
 
 
@@ -89,6 +89,6 @@ class DepthwiseUpsampling(WindowedLayer):
         self._for_current, self._for_previous = kernel[:, 0].T.contiguous().chunk(2)
 
     def __call__(self, past: Past, rows: Rows, x: Tensor) -> Tensor:
-        previous, current = past.windows(self, rows, x)[:, :, None].chunk(2, dim=3)
+        previous, current = windows_of(self.window, past.join(self, rows, x)).chunk(2, dim=2)
         y = torch.addcmul(current * self._for_current, previous, self._for_previous)
         return y.flatten(1, 2)

@@ -29,30 +29,39 @@ class NativeLinear:
         self._bias = bias
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._run(x.contiguous(), self._factors, self._bias, 0, False, 0.0)
+        return self._run(x.contiguous(), self._factors)
+
+    def over_windows(self, signal: Tensor, hop: int) -> Tensor:
+        """The product of every window of each row, read in place, however they overlap."""
+        return self._run(signal, self._factors, hop=hop)
 
     def after_norm(self, x: Tensor, factors: Tensor, eps: float) -> Tensor:
         """The product of RMS-normalised x. `factors` are the norm's scales times the columns'."""
-        return self._run(x, factors, self._bias, 0, False, eps)
+        return self._run(x, factors, eps=eps)
 
     def onto(self, residual: Tensor, x: Tensor, *, gated: bool) -> Tensor:
         """The product plus a residual in place of the bias. If gated, x is [gate, value]."""
-        return self._run(x, self.column_scales, residual, residual.shape[1], gated, 0.0)
+        return self._run(x, self.column_scales, residual=residual, gated=gated)
 
     def _run(
         self,
         x: Tensor,
         factors: Tensor | None,
-        addend: Tensor | None,
-        stride: int,
-        gated: bool,
-        eps: float,
+        *,
+        hop: int = 0,
+        residual: Tensor | None = None,
+        gated: bool = False,
+        eps: float = 0.0,
     ) -> Tensor:
-        (rows, width), (inputs, outputs, *_) = x.shape, self._sizes
-        assert width == inputs << gated and x.dtype == torch.float32
-        out = x.new_empty((rows, outputs))
-        operands = (out, x, self._tiles, factors, addend)
-        native.call("matmul", *operands, stride, rows, *self._sizes, gated, eps)
+        (count, width), (inputs, outputs, *_) = x.shape, self._sizes
+        windows = 1 + (width - inputs) // hop if hop else 1
+        assert width == (inputs << gated) + (windows - 1) * hop and x.dtype == torch.float32
+        out = x.new_empty((count * windows, outputs))
+        addend = (self._bias, 0) if residual is None else (residual, outputs)
+        layout = (count, width, windows, hop)
+        native.call(
+            "matmul", out, x, self._tiles, factors, *addend, *layout, *self._sizes, gated, eps
+        )
         return out
 
 

@@ -1,4 +1,4 @@
-"""The input windows of a causal convolution, laid out as the rows of a matrix product."""
+"""The input windows of a causal convolution, as the rows of a matrix product."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from antiphon_runtime.kernels import native
+from antiphon_runtime.kernels.linear import Linear
+from antiphon_runtime.kernels.native_linear import NativeLinear
 from antiphon_runtime.rows import Rows
 
 
@@ -25,26 +27,36 @@ class Window:
         return (self.size - 1) * self.dilation + 1 - self.hop
 
 
-def take_windows(window: Window, tails: Tensor, rows: Rows, x: Tensor) -> Tensor:
-    """Maps x [rows, time, channels] to [rows, time / hop, size * channels].
+def join_signal(window: Window, tails: Tensor, rows: Rows, x: Tensor) -> Tensor:
+    """Maps x [rows, time, channels] to all that its windows cover: [rows, past + time, channels].
 
     `tails` [slots, past, channels] holds the end of each slot's previous input, and is updated.
     """
-    if rows.fixed or window.dilation > 1 or not native.available():
-        return plain_windows(window, tails, rows.slots, x)
-    count, channels = x.shape[1] // window.hop, x.shape[2]
-    out = x.new_empty(len(x), count, window.size * channels)
-    sizes = (len(x), count, window.past * channels, window.hop * channels)
-    native.call("windows", out, x.contiguous(), tails, rows.slots, *sizes, window.elu)
+    if rows.fixed or not native.available():
+        return plain_signal(window, tails, rows.slots, x)
+    count, time, channels = x.shape
+    out = x.new_empty(count, window.past + time, channels)
+    sizes = (count, window.past * channels, time * channels)
+    native.call("join_signal", out, x.contiguous(), tails, rows.slots, *sizes, window.elu)
     return out
 
 
-def plain_windows(window: Window, tails: Tensor, slots: Tensor, x: Tensor) -> Tensor:
+def plain_signal(window: Window, tails: Tensor, slots: Tensor, x: Tensor) -> Tensor:
     if window.elu:
         x = F.elu(x)
     if window.past:
         x = torch.cat([tails.index_select(0, slots), x], dim=1)
         tails.index_copy_(0, slots, x[:, -window.past :])
-    span = window.past + window.hop
-    taps = x.unfold(1, span, window.hop).mT[:, :, :: window.dilation]
-    return taps.flatten(2).contiguous()
+    return x
+
+
+def windows_of(window: Window, signal: Tensor) -> Tensor:
+    """A view [rows, time / hop, size, channels] of a joined signal."""
+    return signal.unfold(1, window.past + window.hop, window.hop).mT[:, :, :: window.dilation]
+
+
+def multiply_windows(linear: Linear, window: Window, signal: Tensor) -> Tensor:
+    """The product of each window, flattened: [rows * time / hop, outputs]."""
+    if isinstance(linear, NativeLinear) and window.dilation == 1:
+        return linear.over_windows(signal.flatten(1).contiguous(), window.hop * signal.shape[2])
+    return linear(windows_of(window, signal).flatten(2).flatten(0, 1).contiguous())

@@ -86,14 +86,16 @@ static void run_tile(const InstructionSet *set, const Product *product, Pass pas
   }
 }
 
-void matmul(float *out,      // [rows, outputs]
-            const float *x,  // [rows, inputs], or if gated, [rows, gate and value, inputs]
+// The rows are the windows of x, `hop` apart. A plain matrix has one window for each signal.
+void matmul(float *out,      // [signals * windows, outputs]
+            const float *x,  // [signals, width]
             const char *tiles, const float *factors, const float *addend, int64_t addend_stride,
-            int64_t rows, int64_t inputs, int64_t outputs, int64_t bits, int64_t lanes,
-            int64_t tile_bytes, int64_t gated, double eps, int64_t threads) {
+            int64_t signals, int64_t width, int64_t windows, int64_t hop, int64_t inputs,
+            int64_t outputs, int64_t bits, int64_t lanes, int64_t tile_bytes, int64_t gated,
+            double eps, int64_t threads) {
   const InstructionSet *set = lanes == 16 ? &avx512 : &avx2;
-  const int64_t groups = (inputs + GROUP - 1) / GROUP, width = 2 * lanes;
-  const int64_t count = (outputs + width - 1) / width, blocks = (rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
+  const int64_t rows = signals * windows, blocks = (rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
+  const int64_t groups = (inputs + GROUP - 1) / GROUP, count = (outputs - 1) / (2 * lanes) + 1;
   // The extra line keeps the rows out of each other's cache sets.
   const int64_t room = factors ? groups * (bits > 8 ? 4 * GROUP : 2 * GROUP + 4) + LINE : 0;
   Row *prepared = malloc(rows * (sizeof(Row) + room));
@@ -104,12 +106,12 @@ void matmul(float *out,      // [rows, outputs]
   {
 #pragma omp for
     for (int64_t row = 0; row < rows; row++)
-      prepared[row] = prepare_row(set, &product, x + (row * inputs << gated), how,
-                                  (char *)(prepared + rows) + row * room);
+      prepared[row] = prepare_row(set, &product, x + row / windows * width + row % windows * hop,
+                                  how, (char *)(prepared + rows) + row * room);
 #pragma omp for schedule(guided, 4) nowait
     for (int64_t task = 0; task < blocks * count; task++) {
       const int64_t tile = task % count, block = task / count, first = block * rows / blocks;
-      const Pass pass = {tiles + tile * tile_bytes, tile * width, first};
+      const Pass pass = {tiles + tile * tile_bytes, tile * 2 * lanes, first};
       run_tile(set, &product, pass, (block + 1) * rows / blocks - first, tile_bytes);
     }
   }
