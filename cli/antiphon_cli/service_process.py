@@ -54,20 +54,22 @@ def run_service(name: str, settings: Settings, log_level: LogLevel, child: bool)
 
 def _create(name: str, settings: Settings) -> "Service":
     """Imports only the one service that is needed."""
-    gc.disable()  # torch's many objects live for ever, and scanning them slows the start and steps
+    gc.disable()  # torch's many objects live for ever, and scanning them slows the start
     module, service = _SERVICES[name, speaks_text := is_pocket_tts(settings.model)]
     # By default idle compute threads spin for milliseconds, on cores that the other service needs.
     # Live calls' services take turns, but in text-to-speech both work at once.
     os.environ.setdefault("GOMP_SPINCOUNT", "300" if speaks_text else "10000")
     created: Service = getattr(importlib.import_module(module), service)(settings)
-    gc.freeze()
-    gc.enable()
     return created
 
 
 async def _serve(name: str, settings: Settings, child: bool) -> None:
     service, told_to_drain = _create(name, settings), asyncio.Event()
-    from antiphon_runtime.server import drain, serving  # only now, as it imports torch
+    # Only now, as they import torch.
+    from antiphon_runtime.memory import tune_collector_for_streams
+    from antiphon_runtime.server import drain, serving
+
+    tune_collector_for_streams()
 
     async def serve() -> None:
         async with serving(service) as addresses:

@@ -109,6 +109,16 @@ def tune_allocator_for_steps() -> None:
         libc.mallopt(_M_TOP_PAD, 64 << 20)
 
 
+def tune_collector_for_streams() -> None:
+    """Has Python's collector pass over what start-up made, and wait longer between its runs.
+
+    A batch keeps thousands of short-lived objects at once, which the default would scan repeatedly.
+    """
+    gc.freeze()
+    gc.set_threshold(10_000, 3, 3)
+    gc.enable()
+
+
 def release_memory() -> None:
     """Hands what a discarded model held back to the system, where the next one will look for it."""
     gc.collect()

@@ -13,12 +13,13 @@ from antiphon.frames import Codes
 from antiphon.v1 import codec_pb2
 from antiphon.v1.common_pb2 import CodeFrame
 from antiphon_runtime.frame_streams import Call, parse_codes, serve_frames
+from antiphon_runtime.memory import tune_collector_for_streams
 from antiphon_runtime.seats import Seat
 from antiphon_runtime.settings import Settings
 from antiphon_runtime.status import Status
 from antiphon_runtime.streams import Context, open_stream
 
-_STREAMS, _ROUNDS, _REPEATS = 128, 150, 3
+_STREAMS, _ROUNDS, _REPEATS = 128, 150, 5
 
 
 class _NoModel:
@@ -92,6 +93,7 @@ def _serve(servicer: type, ports: "SimpleQueue[int]") -> None:
         await server.start()
         await server.wait_for_termination()
 
+    tune_collector_for_streams()  # as our services do; the peer gets it too
     asyncio.run(run())
 
 
