@@ -13,7 +13,7 @@ setup(
             sources=sorted(map(str, KERNELS.glob("*.c"))),
             depends=sorted(map(str, KERNELS.glob("*.h"))),
             # OpenMP is not linked in: the kernels take torch's copy, and so share its threads.
-            extra_compile_args=["-O3", "-fopenmp", "-fno-trapping-math"],
+            extra_compile_args=["-O3", "-fopenmp", "-fno-trapping-math", "-Wno-psabi"],
             optional=True,
             py_limited_api=True,
         )

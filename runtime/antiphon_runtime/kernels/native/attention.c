@@ -5,6 +5,7 @@
 #include "simd.h"
 
 #define CACHE_LINE 64
+#define PREFETCH_BYTES 4096  // how far ahead of its reads a thread asks for memory
 #define LANES 8        // in a vector, and so the sums that are kept at once; heads are whole vectors
 #define BLOCK_KEYS 32  // whose values stay in the first cache while all their channels are mixed
 

@@ -77,7 +77,7 @@ static void run_tile(const InstructionSet *set, const Product *product, Pass pas
   const int64_t most = product->bits > 8 ? set->float_rows : set->integer_rows;
   const int passes = (rows + most - 1) / most, fewest = rows / passes, fuller = rows % passes;
   const int64_t share = tile_bytes / passes;
-  pass.ahead = pass.tile + (passes > 1 ? tile_bytes : PREFETCH_BYTES);
+  pass.ahead = pass.tile + (passes > 1 ? tile_bytes : set->prefetch_bytes);
   pass.stride = (LINE + passes - 1) / passes;
   for (int index = 0; index < passes; index++, pass.ahead += share) {
     const int count = fewest + (index < fuller);

@@ -36,6 +36,7 @@ typedef struct {
 
 typedef struct {
   int64_t float_rows, integer_rows;  // the most in a pass: their sums must fit in the registers
+  int64_t prefetch_bytes;            // how far ahead a tile's only pass asks for memory
   // Rounds values * steps to 16 bits, and fills in the row's digits and sums.
   void (*write_digits)(Row *row, const float *values, float steps, int64_t groups, int64_t bits);
   void (*run)(const Product *product, Pass pass, int64_t rows);

@@ -107,5 +107,5 @@ INLINE void pass_of_4_bits(const Product *product, Pass pass, int count) {
   }
 }
 
-const InstructionSet avx2 = {FLOAT_ROWS, INTEGER_ROWS, write_digits, run};
+const InstructionSet avx2 = {FLOAT_ROWS, INTEGER_ROWS, 2048, write_digits, run};
 #endif

@@ -84,5 +84,5 @@ INLINE void pass_of_4_bits(const Product *product, Pass pass, int count) {
   }
 }
 
-const InstructionSet avx512 = {FLOAT_ROWS, INTEGER_ROWS, write_digits, run};
+const InstructionSet avx512 = {FLOAT_ROWS, INTEGER_ROWS, 4096, write_digits, run};
 #endif

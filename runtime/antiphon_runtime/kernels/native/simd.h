@@ -1,10 +1,9 @@
-// What the kernels share. They are plain loops, written so that the compiler can vectorise them.
+// What the kernels share. Most are plain loops, written so that the compiler can vectorise them.
 #pragma once
 
 #include <stdint.h>
 #include <string.h>
 
-#define PREFETCH_BYTES 4096  // how far ahead of its reads a thread asks for memory
 #define ROUNDER 12582912.0f  // adding 1.5 * 2^23 leaves an integer in the low bits
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 8")
