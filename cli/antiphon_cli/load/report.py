@@ -26,7 +26,7 @@ def check_plot_path(path: Path) -> None:
 
 def draw_plot(path: Path, title: str, trials: list[Trial], deadline_ms: float) -> None:
     from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator, ScalarFormatter
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
     trials = sorted(trials, key=lambda trial: trial.callers)
     callers, figure = [trial.callers for trial in trials], Figure((7, 4), layout="constrained")
@@ -39,6 +39,8 @@ def draw_plot(path: Path, title: str, trials: list[Trial], deadline_ms: float) -
     axes.set(xlabel="callers", ylabel="frame latency (ms)", yscale="log")
     axes.set_title(title, parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(ScalarFormatter())
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
     axes.legend()
     figure.savefig(path)
