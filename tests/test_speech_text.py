@@ -90,6 +90,11 @@ def test_no_number_is_an_error(text):
     assert bool(spell_numbers(text)) == bool(text)
 
 
+def test_accents_are_spoken_alike_however_they_are_stored():
+    wording = Wording(Variant("french"), POCKET_TTS / "tokenizer.model", 320)
+    assert wording.prepare("cafe\N{COMBINING ACUTE ACCENT}", False) == "Café."
+
+
 SAMPLES = [
     "hello  world",
     "it\N{RIGHT SINGLE QUOTATION MARK}s one; two: three \N{EN DASH} four \N{EM DASH} five,",

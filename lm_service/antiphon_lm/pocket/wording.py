@@ -1,6 +1,7 @@
 """Brings a piece of text into the form that its variant was trained on, and tokenises it."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class Wording:
 
     def prepare(self, text: str, spell_numbers: bool) -> str:
         """Empty if nothing is left to say."""
-        text = text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
+        text = unicodedata.normalize("NFC", text).replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
         text = self._spell(text) if spell_numbers else text
         text = " ".join(text.translate(self._table).split())
         text = re.sub(r"(?<=[.!?…]) ?[,;:]", "", text)
