@@ -10,12 +10,13 @@ import pytest
 
 from helpers import FRAMES, MOSHI, ROOT, SPEECH_FILE
 
-REFERENCES = {"moshi", "rustymimi", "transformers"}
+REFERENCES = {"moshi", "pocket_tts", "rustymimi", "transformers"}
 FORBIDDEN_IMPORTS = {
     "client": {"torch", "antiphon_runtime", "antiphon_codec", "antiphon_lm", "antiphon_cli"},
     "runtime": {"antiphon_codec", "antiphon_lm", "antiphon_cli"},
     "codec_service": {"antiphon_lm", "antiphon_cli"},
     "lm_service": {"antiphon_codec", "antiphon_cli"},
+    "gateway": {"torch", "antiphon_runtime", "antiphon_codec", "antiphon_lm", "antiphon_cli"},
     "cli": set(),
 }
 

@@ -77,7 +77,7 @@ def _words_by_tile(tensor: Tensor, lanes: int) -> Tensor:
 
 
 def _tiles_of_floats(weight: Tensor, lanes: int) -> Tensor:
-    tiles = _by_tile(weight, lanes).unflatten(2, (2, lanes))
+    tiles = torch.unflatten(_by_tile(weight, lanes), 2, (2, lanes))
     return (tiles.mT if weight.itemsize == 2 else tiles).contiguous()
 
 
