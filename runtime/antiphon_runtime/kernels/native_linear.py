@@ -15,11 +15,8 @@ class NativeLinear:
     def __init__(self, weight: Tensor | Quantized, bias: Tensor | None) -> None:
         lanes = native.matmul_lanes()
         if isinstance(weight, Quantized):
-            self.column_scales, outputs, bits = (
-                weight.column_scales,
-                len(weight.scales),
-                weight.bits,
-            )
+            self.column_scales, outputs = weight.column_scales, len(weight.scales)
+            bits = weight.bits
             self._tiles = (_tiles_of_8_bits if bits == 8 else _tiles_of_4_bits)(weight, lanes)
         else:
             self.column_scales, outputs = torch.ones(weight.shape[1]), len(weight)
