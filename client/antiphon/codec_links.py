@@ -7,7 +7,7 @@ import numpy as np
 
 from antiphon.audio.source import AudioSource
 from antiphon.errors import Mismatch
-from antiphon.frames import SAMPLE_RATE, WIRE_SAMPLE, Samples
+from antiphon.frames import SAMPLE_RATE, WIRE_SAMPLE, Samples, to_wire
 from antiphon.identity import check_codec
 from antiphon.links import FrameLink
 from antiphon.pipeline import Item, Pipeline
@@ -48,10 +48,7 @@ class Encoder(_CodecLink):
     _rpc, _request = "Encode", codec_pb2.EncodeRequest
 
     def encode(self, frames: AsyncIterable[Samples]) -> AsyncGenerator[CodeFrame, None]:
-        return self.through(
-            AudioFrame(pcm=samples.astype(WIRE_SAMPLE, copy=False).tobytes())
-            async for samples in frames
-        )
+        return self.through(AudioFrame(pcm=to_wire(samples)) async for samples in frames)
 
 
 class Decoder(_CodecLink):

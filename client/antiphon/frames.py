@@ -24,5 +24,9 @@ def frames_covering(seconds: float) -> int:
     return math.ceil(round(seconds * FRAME_RATE, 6))  # 0.56 s is 7 frames, despite its last bit
 
 
+def to_wire(samples: Samples) -> bytes:
+    return samples.astype(WIRE_SAMPLE, copy=False).tobytes()
+
+
 def silence(frames: int) -> Samples:
     return np.zeros((frames, FRAME_SAMPLES), dtype=np.float32)

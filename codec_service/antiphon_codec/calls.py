@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from antiphon.frames import WIRE_SAMPLE, Codes, Samples
+from antiphon.frames import Codes, Samples, to_wire
 from antiphon.v1.codec_pb2 import CodecConfig
 from antiphon.v1.common_pb2 import AudioFrame, CodeFrame
 from antiphon_codec.stacks import MAX_STEP_FRAMES
@@ -41,7 +41,7 @@ class FromAudio(CodecCall[Samples, Answer]):
 
 class ToAudio(CodecCall[Frame, Samples]):
     def respond(self, index: int, answer: Samples | None) -> AudioFrame:
-        pcm = None if answer is None else answer.astype(WIRE_SAMPLE, copy=False).tobytes()
+        pcm = None if answer is None else to_wire(answer)
         return AudioFrame(index=index, pcm=pcm)
 
 

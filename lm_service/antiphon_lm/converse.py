@@ -6,7 +6,7 @@ from typing import Any
 
 from antiphon.call import Call, CallOptions
 from antiphon.errors import InvalidInput
-from antiphon.frames import WIRE_SAMPLE, Samples
+from antiphon.frames import Samples, to_wire
 from antiphon.pipeline import WINDOW, Pipeline
 from antiphon.replicas import Replicas
 from antiphon.rpc import CODEC
@@ -42,7 +42,7 @@ async def converse(stream: Stream, servicer: Any) -> None:
         async for chunk in call.chunks(flushed(frames(), call.info.transcription.flush_frames)):
             frame = lm_pb2.ConverseFrame(
                 index=chunk.index,
-                pcm=chunk.audio.astype(WIRE_SAMPLE, copy=False).tobytes(),
+                pcm=to_wire(chunk.audio),
                 text=chunk.text,
                 text_token=chunk.text_token,
                 pause=chunk.pause.tolist(),

@@ -13,7 +13,7 @@ from antiphon.rpc import CALL_ID, LM, Connection, Result
 class ThisProcess:
     """Stands in for the LM's `Replicas`. Its streams have nowhere to move to."""
 
-    kind, patience = LM, 0.0
+    patience = 0.0
 
     def __init__(self, servicer: Any) -> None:
         self._servicer = servicer
