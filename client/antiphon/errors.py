@@ -9,6 +9,7 @@ from grpc import StatusCode
 class Reason(StrEnum):
     """Why a server refused or ended a stream, where its status alone does not say."""
 
+    NO_SERVER = "no-server"  # nothing listens at the address, as the client found
     LOADING = "loading"
     DRAINING = "draining"
     STUCK = "stuck"

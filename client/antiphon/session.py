@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from antiphon.atomic_files import AtomicFile
+from antiphon.atomic_files import atomic_file, check_distinct
 from antiphon.audio.output import OutputFormat
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
@@ -34,7 +34,7 @@ from antiphon.transcription.recognizer import Recognizer
 from antiphon.transcription.turns import TurnRule
 from antiphon.transport.identity import check_codec, is_same_codec
 from antiphon.transport.metadata import checked_call_id, new_call_id
-from antiphon.transport.routing import LmInfo, Need, Route, distinct, is_named, list_models
+from antiphon.transport.routing import LmInfo, Need, Route, Router, is_named, list_models
 from antiphon.transport.services import CODEC, LM
 from antiphon.v1 import codec_pb2, lm_pb2
 from antiphon.v1.speech_pb2 import SpeakConfig
@@ -151,7 +151,10 @@ class AsyncSession(AsyncClient):
 
     async def models(self) -> list[LmInfo]:
         """What each model that can be reached says of itself, in the order of the addresses."""
-        return distinct(await (await self._deployment.router()).replicas.describe())
+        return await (await self.router()).describe()
+
+    async def router(self) -> Router:
+        return await self._deployment.router()
 
     async def find_model(self, call: CallKind, model: str | None = None) -> LmInfo:
         """The model that a "stream", "transcribe" or "speak" call would go to."""
@@ -188,6 +191,8 @@ class AsyncSession(AsyncClient):
         """
         if transcribe and pcm is None:
             raise InvalidInput("a one-way call has no caller to transcribe")
+        if turns and not transcribe:
+            raise InvalidInput("turns are found in the caller's words; add transcribe=True")
         call_id, controls = checked_call_id(id), CallControls(self._controls)
         config, output = (
             self._options.generate_config(pcm is None),
@@ -346,8 +351,8 @@ class AsyncSession(AsyncClient):
         )
         codec, lm = await self._deployment.codec(), await self._route(need_of("speak", model))
         check_speaks_text(lm.info)
-        if options.prompt is not None and not await self._has_model_with("personas"):
-            raise InvalidInput("text-to-speech takes no prompt; give the text to `speak`")
+        if options.prompt:
+            raise InvalidInput(f"{lm.info.model} takes no prompt; give the text to `speak`")
         held_voice = options.held_voice
         if (name := options.voice_name(lm.info.speech)) is not None:
             config.voice_name, held_voice = name, None
@@ -362,11 +367,11 @@ class AsyncSession(AsyncClient):
         """Clones the recording that is this session's voice, and saves it for use as a `voice`."""
         if (voice := self._options.held_voice) is None:
             raise InvalidInput("there is no recording to clone; give its file as the voice")
+        check_distinct(Path(path), voice.path)
         check_speaks_text(lm := await self.find_model("speak", model))
         await voice.announce(lm, await self._deployment.codec(), new_call_id())
-        with AtomicFile(Path(path)) as file:
-            file.file.write(voice.data)
-            file.keep()
+        with atomic_file(Path(path)) as file:
+            file.write(voice.data)
 
     async def _route(self, need: Need) -> Route:
         return await (await self._deployment.router()).route(need)
@@ -386,12 +391,13 @@ class AsyncSession(AsyncClient):
         return stt
 
     async def _persona_for(self, lm: LmInfo) -> Persona | None:
-        """The session's voice and prompt, unless they are evidently for another of its models."""
-        is_refused = not lm.HasField("personas") and not lm.HasField("speech")
-        if is_refused and await self._has_model_with("personas", "speech"):
-            return None
-        return self._options.persona
+        """The session's voice and prompt, which a model that cannot take them will refuse.
 
-    async def _has_model_with(self, *abilities: Literal["personas", "speech"]) -> bool:
-        models = (await self._deployment.router()).models
-        return any(lm.HasField(ability) for lm in models for ability in abilities)
+        A transcription has no voice. So it leaves them to any other model here that takes them.
+        """
+        options, models = self._options, (await self.router()).models
+        has_taker = any(
+            other.HasField("personas") or (other.HasField("speech") and not options.prompt)
+            for other in models
+        )
+        return None if lm.HasField("transcription") and has_taker else options.persona

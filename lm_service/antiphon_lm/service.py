@@ -1,6 +1,8 @@
 """The LM service's servicer."""
 
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
 
 from antiphon.v1 import lm_pb2
 from antiphon_lm.converse import converse
@@ -12,6 +14,17 @@ class LmService(Service):
     """Serves its model's RPCs, and `Converse` for any model that serves `Generate`."""
 
     descriptor = lm_pb2.DESCRIPTOR.services_by_name["LmService"]
+
+    def describe(self) -> Any:
+        info = super().describe()
+        info.folder = self._folder
+        return info
+
+    @cached_property
+    def _folder(self) -> str:
+        path = Path(self.settings.model).expanduser().resolve()
+        folder = path.parent if path.is_file() else path
+        return f"{folder.parent.name}/{self.model.name}" if path.exists() else ""
 
     def _slots_field(self, pool: str) -> str:
         return "slots"

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -107,8 +106,8 @@ def planned(*arguments, options="", write=True):
     inputs = find_inputs(list(map(str, arguments)), is_raw=True, on_error=pytest.fail)
     plan = {one.name: to for one, to in plan_outputs(inputs, "out", FORMATS["srt"], True, options)}
     for name, output in plan.items() if write else ():
-        save(output.path, os.path.abspath(name).encode())  # noqa: PTH100
-        output.on_written()
+        with output.open("weights") as file:
+            file.write(name)
     return plan
 
 
@@ -138,8 +137,8 @@ def test_a_recording_keeps_its_name_however_it_is_given(here):
     planned("mon/call.wav", "tue/call.wav")
     for argument in ("tue/call.wav", "mon/../tue/call.wav", Path("tue/call.wav").resolve()):
         (output,) = planned(argument, "tue/call.wav").values()
-        assert (output.path, output.is_finished) == (Path("out/tue/call.srt"), True)
-    assert not planned("tue/call.wav", options="split")["tue/call.wav"].is_finished
+        assert (output.path, output.is_finished("weights")) == (Path("out/tue/call.srt"), True)
+    assert not planned("tue/call.wav", options="split")["tue/call.wav"].is_finished("weights")
 
 
 def test_several_folders_keep_their_names(here):
@@ -162,8 +161,9 @@ def test_each_pipe_is_a_new_recording(here):
 def test_a_run_that_was_overtaken_does_not_replace_the_others_transcript(here):
     (slow,) = planned("mon/call.wav", write=False).values()
     planned("tue/call.wav")
-    with pytest.raises(InvalidInput, match="another run"):
-        slow.check_still_free()
+    with pytest.raises(InvalidInput, match="another run"), slow.open("weights"):
+        pass
+    assert slow.path.read_text() == "tue/call.wav"
 
 
 def test_a_broken_index_loses_no_transcript_and_a_newer_one_is_refused(here):

@@ -29,8 +29,10 @@ from helpers import (
     antiphon,
     assert_matches_case,
     copy_model,
+    expected_tokens,
     frames_of,
     serve,
+    tokens_of,
 )
 from relay import Relay
 
@@ -54,7 +56,13 @@ def heard_in(chunks):
 
 def test_each_call_goes_to_the_model_that_can_serve_it(several, running):
     session = several(STT_VAD, POCKET_TTS, MOSHI).session(**GREEDY, voice=POCKET_TTS / "voice.wav")
-    assert_matches_case(session.stream(SPEECH))
+    with pytest.raises(InvalidInput, match=f"{MOSHI.name} takes no voice or prompt"):
+        next(session.stream(SPEECH))
+    for call in ("transcribe", "speak"):
+        with pytest.raises(InvalidInput, match=r"takes no .*prompt"):
+            prompted = session.with_options(voice=None, prompt="Be brief.")
+            next(getattr(prompted, call)("Hello." if call == "speak" else SPEECH))
+    assert_matches_case(session.with_options(voice=None).stream(SPEECH))
     assert list(session.transcribe(SPEECH)) == list(running(STT_VAD).session().transcribe(SPEECH))
     assert next(session.speak("Hello.")).text == "Hello."
     assert [lm.model for lm in session.models()] == ["stt-vad", "pocket-tts", MOSHI.name]
@@ -87,11 +95,31 @@ def test_a_model_that_is_down_is_not_stood_in_for(servers, stt):
         assert list(session.transcribe(SPEECH))
 
 
+def fine_tuned(folder):
+    tensors = load_file(copy_model(MOSHI, folder) / "model.safetensors")
+    tensors["linears.3.weight"] = -tensors["linears.3.weight"]
+    save_file({name: t.clone() for name, t in tensors.items()}, folder / "model.safetensors")
+    return folder
+
+
+@pytest.mark.parametrize("parent", ["tuned", MOSHI.parent.name])
+def test_checkpoints_in_folders_of_one_name_are_two_models(servers, tmp_path, parent):
+    with serve(fine_tuned(tmp_path / parent / MOSHI.name), only=("lm",)) as other:
+        session = Session(servers.codec, f"{servers.lm},{other.lm}", **GREEDY)
+        first, second = (lm.model for lm in session.models())
+        assert (second == f"tuned/{MOSHI.name}") == (parent == "tuned")
+        for name in (None, MOSHI.name):
+            with pytest.raises(InvalidInput, match=f"several models .* {first} .* {second} "):
+                next(session.stream(SPEECH, model=name))
+        calls = [session.stream(SPEECH, model=name) for name in (first, first, second)]
+        starts = [next(call) for call in calls]  # so that the other replica has fewer streams
+        for start, call in zip(starts[:2], calls, strict=False):
+            assert_matches_case([start, *call])
+        assert tokens_of([starts[2], *calls[2]]) != expected_tokens(MOSHI)
+
+
 def test_a_call_resumes_on_the_same_weights_under_any_name_and_on_no_others(servers, tmp_path):
-    renamed, tuned = (copy_model(MOSHI, tmp_path / name) for name in ("renamed", MOSHI.name))
-    tensors = load_file(tuned / "model.safetensors")
-    tensors["linears.3.weight"] = tensors["linears.3.weight"] * 1.1
-    save_file({name: t.clone() for name, t in tensors.items()}, tuned / "model.safetensors")
+    renamed, tuned = copy_model(MOSHI, tmp_path / "renamed"), fine_tuned(tmp_path / MOSHI.name)
     for folder in (renamed, tuned):
         with (
             serve(folder, only=("lm",)) as other,

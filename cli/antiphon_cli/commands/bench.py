@@ -16,6 +16,7 @@ from antiphon.frames import frames_covering
 from antiphon.hosting.local import LocalServices
 from antiphon_cli.commands import options
 from antiphon_cli.io.inputs import sample_frames
+from antiphon_cli.io.outputs import check_output
 from antiphon_cli.io.terminal import note
 from antiphon_cli.load import report
 from antiphon_cli.load.callers import Load
@@ -51,6 +52,7 @@ def bench(
     """Drive callers in real time, and report their latency and the most that keep up."""
     counts, frames = _parse_counts(callers), sample_frames(audio)
     if plot:
+        check_output(plot, audio)
         report.check_plot_path(plot)
     if sum(map(bool, (model, random, codec or lm))) > 1:
         raise InvalidInput("give only one of --model, --random and the addresses of services")

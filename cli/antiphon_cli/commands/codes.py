@@ -9,12 +9,14 @@ import numpy as np
 from typer import Argument, Option
 
 from antiphon import FRAME_RATE, Codec, InvalidInput
+from antiphon.atomic_files import atomic_file
 from antiphon.frames import Codes
 from antiphon.transport.identity import check_codec
 from antiphon_cli.commands import options
 from antiphon_cli.io.audio_writer import open_writer
 from antiphon_cli.io.code_file import CodeFile
-from antiphon_cli.io.inputs import INPUT_HELP, MICROPHONE, STANDARD_STREAM, open_input
+from antiphon_cli.io.inputs import INPUT_HELP, STANDARD_STREAM, is_live, open_input
+from antiphon_cli.io.outputs import check_output
 from antiphon_cli.io.terminal import note
 
 
@@ -31,15 +33,15 @@ def encode(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the codes as JSON.")] = False,
     codec: options.CodecAddress = None,
-    model: options.OwnModel = None,
+    model: options.OwnCodec = None,
     raw: options.RawEncoding = None,
     sample_rate: options.RawSampleRate = None,
 ) -> None:
     """Turn audio into Mimi codes. Without --output they are printed, a frame to a line."""
-    if output and not output.parent.is_dir():
-        raise InvalidInput(f"cannot write {output}: there is no folder {output.parent}")
+    check_output(output, audio)
     frames: list[Codes] = []
     with (
+        atomic_file(output) if output else contextlib.nullcontext() as file,
         contextlib.closing(Codec(codec, model=model)) as client,
         open_input(audio, raw, sample_rate) as source,
     ):
@@ -52,11 +54,12 @@ def encode(
                 else:
                     print(*codes, flush=True)
         except KeyboardInterrupt:
-            if audio != MICROPHONE or not frames:  # for a recording, Ctrl-C is the end
+            if not (is_live(audio) and frames):  # for live audio, Ctrl-C is the end
                 raise
-        if output:
-            CodeFile(np.stack(frames), client.info().codec).save(output)
-            note(f"Wrote {len(frames)} frames of {len(frames[0])} codebooks to {output}")
+        if file:
+            CodeFile(np.stack(frames), client.info().codec).write(file)
+    if output:
+        note(f"Wrote {len(frames)} frames of {len(frames[0])} codebooks to {output}")
     if as_json:
         print(json.dumps({"codes": np.stack(frames).tolist()}))
 
@@ -68,11 +71,12 @@ def decode(
     ],
     as_json: Annotated[bool, Option("--json", help="Print a summary as JSON.")] = False,
     codec: options.CodecAddress = None,
-    model: options.OwnModel = None,
+    model: options.OwnCodec = None,
 ) -> None:
     """Turn Mimi codes back into audio."""
     if as_json and output == STANDARD_STREAM:
         raise InvalidInput("--json and the audio cannot both go to standard output")
+    check_output(output, codes)
     stored = CodeFile.load(codes)
     with open_writer(output) as writer, Codec(codec, model=model) as client:
         check_codec(client.info().codec, stored.codec, "the codec service", str(codes))

@@ -1,20 +1,22 @@
 """`antiphon info`: what the services are serving, or what a checkpoint is."""
 
 import json
+import os
 from typing import Annotated, Any
 
 import typer
 
 from antiphon import Error, InvalidInput
+from antiphon.errors import Reason
 from antiphon.security import Security
 from antiphon.threads import run_blocking
 from antiphon.transport.identity import check_codec, is_same_codec
 from antiphon.transport.replicas import Replicas
-from antiphon.transport.routing import distinct
+from antiphon.transport.routing import Router
 from antiphon.transport.services import CODEC, LM
 from antiphon_cli.commands import options, server_options
 from antiphon_cli.io.descriptions import as_dict, codec_rows, lm_rows, print_rows
-from antiphon_cli.io.terminal import report_error
+from antiphon_cli.io.terminal import note, report_error
 from antiphon_runtime.settings import Settings
 
 
@@ -26,9 +28,7 @@ def info(
     model: Annotated[
         str | None, typer.Option(help="Describe this checkpoint instead, without loading it.")
     ] = None,
-    slots: Annotated[
-        int, typer.Option("--slots", "--callers", help="Size the checkpoint for this many callers.")
-    ] = 1,
+    callers: Annotated[int, typer.Option(help="Size the checkpoint for this many callers.")] = 1,
     precision: options.OwnPrecision = None,
     device: server_options.Device = Settings.device,
     prompt_cache: server_options.PromptCache = Settings.prompt_cache,
@@ -42,6 +42,8 @@ def info(
 ) -> None:
     """Describe the running services and their free slots, or a checkpoint and its memory."""
     if model is None:
+        if precision or callers != 1:
+            raise InvalidInput("--precision and --callers size a checkpoint; name it with --model")
         _describe_services(codec, lm, as_json)
         return
     if codec or lm:
@@ -50,7 +52,7 @@ def info(
 
     settings = Settings(
         model,
-        slots=slots,
+        slots=callers,
         precision=precision or "auto",
         device=device,
         prompt_cache=prompt_cache,
@@ -71,11 +73,15 @@ def _describe_services(codec: str | None, lm: str | None, as_json: bool) -> None
     for kind, address in ((CODEC, codec), (LM, lm)):
         if address or not (codec or lm):
             try:
-                found = run_blocking(Replicas(kind, address, Security.of(None, None)).describe())
-                answers[kind.name] = distinct(found)
+                replicas = Replicas(kind, address, Security.of(None, None))
+                found = run_blocking((Router(replicas) if kind is LM else replicas).describe())
+                answers[kind.name] = _distinct(found)
             except Error as failure:
-                failures.append(failure)
-
+                is_expected = address or os.environ.get("ANTIPHON_LM") or "codec" not in answers
+                if is_expected or failure.reason is not Reason.NO_SERVER:
+                    failures.append(failure)
+                else:
+                    note(f"There is no LM service at {LM.default_address}.")
     if as_json:
         first = {name: as_dict(found[0]) for name, found in answers.items()}
         every = {
@@ -95,3 +101,11 @@ def _describe_services(codec: str | None, lm: str | None, as_json: bool) -> None
     for model in answers.get("lm", ()) if codecs else ():
         if not any(is_same_codec(served, model.codec) for served in codecs):
             check_codec(codecs[0], model.codec, "the codec service", "the LM")
+
+
+def _distinct(answers: list[Any]) -> list[Any]:
+    """The first answer for each name and codec."""
+    firsts: dict[tuple[str, str], Any] = {}
+    for answer in answers:
+        firsts.setdefault((answer.model, answer.codec.sha256), answer)
+    return list(firsts.values())

@@ -27,15 +27,19 @@ LmAddress: TypeAlias = Annotated[
         rich_help_panel=_SERVICES,
     ),
 ]
-# These two are for a command that starts services of its own.
+
+
+def _own_model(examples: str) -> object:
+    help = f"Run this folder or hub id while the command lasts, such as {examples}."
+    return Option("--model", help=help, rich_help_panel=_SERVICES)
+
+
 OwnModel: TypeAlias = Annotated[
-    str | None,
-    Option(
-        "--model",
-        help="Run this folder, hub id, `demo`, `demo-stt` or `demo-tts` while the command lasts.",
-        rich_help_panel=_SERVICES,
-    ),
+    str | None, _own_model("`demo` (digits only), or on a GPU `kyutai/moshiko-pytorch-bf16`")
 ]
+OwnCodec: TypeAlias = Annotated[str | None, _own_model("`kyutai/mimi`")]
+OwnSpeaker: TypeAlias = Annotated[str | None, _own_model("`kyutai/pocket-tts`")]
+OwnTranscriber: TypeAlias = Annotated[str | None, _own_model("`kyutai/stt-1b-en_fr`")]
 LmName: TypeAlias = Annotated[
     str | None,
     Option(

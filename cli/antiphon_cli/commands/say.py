@@ -18,13 +18,12 @@ from antiphon.calls.speech_call import check_text
 from antiphon.options import check_speech_length, checked_integer, checked_number, checked_text
 from antiphon.printable import printable
 from antiphon.threads import run_blocking
-from antiphon.transport.routing import is_named
 from antiphon.v1.lm_pb2 import SpeechPiece
 from antiphon.v1.speech_pb2 import SpeakConfig
 from antiphon_cli.commands import options
 from antiphon_cli.io.captions import open_captions
-from antiphon_cli.io.inputs import STANDARD_STREAM, standard_input
-from antiphon_cli.io.outputs import open_sinks
+from antiphon_cli.io.inputs import STANDARD_STREAM, is_live, standard_input
+from antiphon_cli.io.outputs import check_output, open_sinks, save_on_interrupt
 from antiphon_cli.io.speech_preview import preview_locally, preview_on_server
 from antiphon_cli.io.terminal import note
 from antiphon_cli.io.text_input import read_text
@@ -57,7 +56,7 @@ def say(
     codec: options.CodecAddress = None,
     lm: options.LmAddress = None,
     lm_name: options.LmName = None,
-    model: options.OwnModel = None,
+    model: options.OwnSpeaker = None,
     precision: options.OwnPrecision = None,
     subtitles: Annotated[
         Path | None, Option(help="Save the timed text here, as .srt, .vtt, .json or .jsonl.")
@@ -87,10 +86,9 @@ def say(
     """Speak a text. Text from a pipe is spoken as it comes."""
     if text is not None and file is not None:
         raise InvalidInput("give either a text or --file, not both")
-    if subtitles and any(
-        path and subtitles.resolve() == Path(path).resolve() for path in (file, output)
-    ):
-        raise InvalidInput(f"the subtitles would overwrite {subtitles}; give them another name")
+    origin = str(file or STANDARD_STREAM) if text in (None, STANDARD_STREAM) else None
+    check_output(output, origin, voice)
+    check_output(subtitles, origin, voice, output)
     session = Session(
         codec, lm, model=model, precision=precision, voice=voice, temperature=temperature, seed=seed
     )
@@ -118,7 +116,7 @@ def say(
         is_saved = output or as_json or subtitles
         sinks = open_sinks(stack, output, not is_saved if play is None else play)
         captions = subtitles and stack.enter_context(open_captions(subtitles, output or "", clean))
-        by_word = as_json and _times_words(session, lm_name)
+        by_word = as_json and session.find_model("speak", lm_name).speech.times_words
         chunks = session.speak(
             source,
             steps=steps,
@@ -138,10 +136,8 @@ def say(
                 captions.add(chunk)
             for sink in sinks:
                 sink.write(chunk.audio)
-
-
-def _times_words(session: Session, name: str | None) -> bool:
-    return any(lm.speech.times_words and is_named(lm, name) for lm in session.models())
+            if chunk.index == 0 and origin and is_live(origin):
+                save_on_interrupt(stack)
 
 
 def _json_lines(chunk: Chunk, by_word: bool) -> list[str]:
@@ -177,7 +173,7 @@ def clone(
     codec: options.CodecAddress = None,
     lm: options.LmAddress = None,
     lm_name: options.LmName = None,
-    model: options.OwnModel = None,
+    model: options.OwnSpeaker = None,
 ) -> None:
     """Make a Pocket TTS voice from a recording of someone who has agreed to it."""
     with contextlib.closing(Session(codec, lm, model=model, voice=recording)) as session:

@@ -15,9 +15,10 @@ from antiphon_cli.io.inputs import (
     MICROPHONE,
     STANDARD_STREAM,
     default_input,
+    is_live,
     open_input,
 )
-from antiphon_cli.io.outputs import open_sinks
+from antiphon_cli.io.outputs import check_output, open_sinks, save_on_interrupt
 from antiphon_cli.io.terminal import note
 
 
@@ -68,6 +69,7 @@ def talk(
     if one_way and audio:
         raise InvalidInput("--one-way takes no audio")
     audio = None if one_way else audio or default_input()
+    check_output(output, audio, voice)
     play = audio == MICROPHONE if play is None else play
     text_stream = sys.stderr if output == STANDARD_STREAM else sys.stdout
     session = Session(
@@ -109,6 +111,8 @@ def talk(
             text_stream.flush()
             for sink in sinks:
                 sink.write(chunk.audio)
+            if chunk.index == 0 and (audio is None or is_live(audio)):
+                save_on_interrupt(stack)
     if not sinks and not as_json:
         note("The reply's audio was not kept: add --output FILE or --play.")
 

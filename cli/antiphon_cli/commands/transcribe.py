@@ -11,7 +11,6 @@ from antiphon.transcription.formats import FormatName
 from antiphon.transcription.speakers import checked_names
 from antiphon_cli.commands import options
 from antiphon_cli.io.inputs import MICROPHONE, STANDARD_STREAM, default_input
-from antiphon_cli.io.terminal import note
 from antiphon_cli.io.transcript_batch import Batch, Choices
 from antiphon_cli.io.transcript_inputs import find_inputs, is_folder
 from antiphon_cli.io.transcript_outputs import choose_format, plan_outputs
@@ -52,7 +51,7 @@ def transcribe(
     codec: options.CodecAddress = None,
     lm: options.LmAddress = None,
     lm_name: options.LmName = None,
-    model: options.OwnModel = None,
+    model: options.OwnTranscriber = None,
     precision: options.OwnPrecision = None,
     turns: Annotated[bool | None, _turn("Default: on if the model has pause heads.")] = None,
     turn_head: Annotated[int | None, _turn("0 to 3: pauses of 0.5, 1, 2, 3 s. Default 2.")] = None,
@@ -71,6 +70,8 @@ def transcribe(
         raise InvalidInput("--parallel is for recordings: it would hold live words back")
     if skip_finished and output in (None, STANDARD_STREAM):
         raise InvalidInput("--skip-finished needs the --output that holds the transcripts")
+    if as_json and format not in (None, "json"):
+        raise InvalidInput(f"give either --json or --format {format}, not both")
     names = speakers.split(",") if speakers else split
     checked_names(names)
     rule: dict[str, Any] = {"head": turn_head, "threshold": turn_threshold, "hold": turn_hold}
@@ -79,14 +80,11 @@ def transcribe(
     choices = Choices(raw, sample_rate, track, channel, names, turn_rule)
     chosen_format = choose_format("json" if as_json else format, output)
     session = AsyncSession(codec, lm, model=model, precision=precision)
-    batch = Batch(session, lm_name, chosen_format, choices, parallel)
+    batch = Batch(session, lm_name, chosen_format, choices, parallel, skip_finished)
 
     inputs = find_inputs(arguments, raw is not None, batch.fail)
     is_batch = len(arguments) > 1 or is_folder(arguments[0])
     plan = plan_outputs(inputs, output, chosen_format, is_batch, choices.summary)
-    left = [(one.name, to) for one, to in plan if not (skip_finished and to and to.is_finished)]
-    if len(left) < len(plan):
-        note(f"Skipping {len(plan) - len(left)} of {len(plan)}: already transcribed.")
-    asyncio.run(batch.run(left, jobs))
+    asyncio.run(batch.run([(one.name, to) for one, to in plan], jobs))
     if batch.failures:
         raise typer.Exit(1)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Protocol
 
-from antiphon.atomic_files import AtomicFile
+from antiphon.atomic_files import atomic_file, is_stream
 from antiphon.audio.encoding import to_pcm16, wav_header
 from antiphon.errors import InvalidInput
 from antiphon.frames import SAMPLE_RATE, Samples
@@ -30,37 +30,64 @@ class AudioSink(Protocol):
 def open_writer(target: str) -> Iterator[AudioSink]:
     """A writer for a path, or for standard output if the target is "-".
 
-    A file is replaced when the block ends, and only if audio came: a failed call destroys nothing.
+    A file is replaced only if the block succeeds, and audio came.
     """
     path = Path(target)
     if target == "-":
         yield _PipeWriter(sys.stdout.buffer)
-    elif path.exists() and not path.is_file():
-        with AtomicFile(path) as pipe:
-            yield _PipeWriter(pipe.file)
+    elif is_stream(path):
+        with atomic_file(path) as pipe:
+            yield _PipeWriter(pipe)
     elif path.suffix.lower() not in _FORMATS:
         raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(_FORMATS)}")
     else:
-        import soundfile
-
-        container, subtype = _FORMATS[path.suffix.lower()]
         with (
-            AtomicFile(path) as atomic,
-            soundfile.SoundFile(
-                atomic.file.fileno(), "w", SAMPLE_RATE, 1, subtype, format=container, closefd=False
-            ) as sound,
+            atomic_file(path) as file,
+            contextlib.closing(_FileWriter(file, *_FORMATS[path.suffix.lower()])) as writer,
         ):
-            yield _FileWriter(sound, atomic)
+            yield writer
+            if not writer.samples:
+                raise InvalidInput(f"there is no audio to write to {path}")
 
 
 class _FileWriter:
-    def __init__(self, sound: AudioSink, atomic: AtomicFile) -> None:
-        self._sound = sound
-        self._atomic = atomic
+    def __init__(self, file: IO[bytes], container: str, subtype: str) -> None:
+        import soundfile
+
+        self.samples = 0
+        self._file = _DeferredErrors(file)
+        self._sound = soundfile.SoundFile(
+            self._file, "w", SAMPLE_RATE, 1, subtype, format=container
+        )
 
     def write(self, samples: Samples) -> None:
         self._sound.write(samples.clip(-1, 1))
-        self._atomic.keep()
+        self._file.raise_any()
+        self.samples += len(samples)
+
+    def close(self) -> None:
+        self._sound.close()
+        self._file.raise_any()
+
+
+class _DeferredErrors:
+    """A file that keeps a failed write's error, as libsndfile's callback would swallow it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.seek, self.tell = file.seek, file.tell
+        self._file = file
+        self._failure: BaseException | None = None
+
+    def write(self, data: bytes) -> int:
+        try:
+            self._file.write(data)
+        except BaseException as failure:  # Ctrl-C too
+            self._failure = failure
+        return len(data)
+
+    def raise_any(self) -> None:
+        if self._failure:
+            raise self._failure
 
 
 class _PipeWriter:

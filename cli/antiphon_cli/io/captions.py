@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from antiphon import FRAME_RATE, Chunk, InvalidInput, TurnEnd, Word
-from antiphon.atomic_files import AtomicFile
+from antiphon.atomic_files import atomic_file
 from antiphon.transcription.formats import FORMATS
 from antiphon_runtime.languages import Language
 
@@ -47,7 +47,7 @@ def open_captions(path: Path, source: str, clean: bool) -> Iterator[Captions]:
     formats = {format.suffix: format for format in FORMATS.values()}
     if not (format := formats.get(path.suffix.lower())):
         raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(formats)}")
-    with AtomicFile(path) as atomic:
+    with atomic_file(path) as file:
         yield (captions := Captions(clean))
         writer = format(text := io.StringIO(), source)
         for event in captions.events():
@@ -56,5 +56,4 @@ def open_captions(path: Path, source: str, clean: bool) -> Iterator[Captions]:
             else:
                 writer.turn_end(event)
         writer.finish()
-        atomic.file.write(text.getvalue().encode())
-        atomic.keep()
+        file.write(text.getvalue().encode())

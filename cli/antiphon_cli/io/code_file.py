@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from antiphon.atomic_files import AtomicFile
 from antiphon.audio.files import open_for_reading
 from antiphon.errors import InvalidInput
 from antiphon.frames import Codes
@@ -23,7 +22,7 @@ class CodeFile:
     codes: Codes  # [frames, codebooks]
     codec: CodecIdentity
 
-    def save(self, path: Path) -> None:
+    def write(self, file: IO[bytes]) -> None:
         metadata = {
             "format": FORMAT,
             "version": str(VERSION),
@@ -33,9 +32,7 @@ class CodeFile:
             "codebook_size": str(self.codec.codebook_size),
         }
         smallest_type = np.int16 if self.codec.codebook_size <= 2**15 else np.int32
-        with AtomicFile(path) as atomic:
-            atomic.file.write(save({"codes": self.codes.astype(smallest_type)}, metadata))
-            atomic.keep()
+        file.write(save({"codes": self.codes.astype(smallest_type)}, metadata))
 
     @classmethod
     def load(cls, path: Path) -> Self:

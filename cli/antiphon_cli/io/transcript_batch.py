@@ -2,22 +2,23 @@
 
 import asyncio
 import contextlib
-import io
+import functools
 import itertools
 import json
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import IO
 
 from antiphon import AsyncSession, Busy, Error, TurnEnd, TurnRule, Word
-from antiphon.atomic_files import AtomicFile
 from antiphon.audio.samples import Encoding
 from antiphon.transcription.formats import Format, Text
 from antiphon.transcription.job import MOST_PARTS
 from antiphon.transcription.transcriber import Transcriber
 from antiphon.transport.identity import check_codec
 from antiphon_cli.io.inputs import MICROPHONE, is_live, open_input, probe
+from antiphon_cli.io.outputs import save_on_interrupt
 from antiphon_cli.io.progress import AudioProgress
 from antiphon_cli.io.terminal import note, report_error, report_warning
 from antiphon_cli.io.transcript_outputs import Output, StandardOutput
@@ -60,7 +61,9 @@ class Batch:
     format: type[Format]
     choices: Choices
     parallel: bool
+    skips_finished: bool
     failures: int = 0
+    _fingerprint: str = ""  # of the model
 
     async def run(self, plan: list[tuple[str, Output | None]], jobs: int) -> None:
         """Writes each input's transcript to its file, or prints it."""
@@ -71,13 +74,22 @@ class Batch:
                 tasks.append(_Task(name, output, probe(name, self.choices.raw, self.choices.track)))
             except Error as error:
                 self.fail(name, error)
-        if tasks:
-            async with self.session:
-                slots = min(jobs, await self._check_services())
-                if len(plan) == 1 and is_live(tasks[0].name):
-                    await self._transcribe_live(tasks[0], slots)
-                else:
-                    await self._run_files(tasks, slots, has_headings=len(plan) > 1)
+        if not tasks:
+            return
+        async with self.session:
+            slots = min(jobs, await self._check_services())
+            if len(plan) == 1 and is_live(tasks[0].name):
+                await self._transcribe_live(tasks[0], slots)
+            else:
+                await self._run_files(self._unfinished(tasks), slots, has_headings=len(plan) > 1)
+
+    def _unfinished(self, tasks: list[_Task]) -> list[_Task]:
+        if not self.skips_finished:
+            return tasks
+        left = [t for t in tasks if not (t.output and t.output.is_finished(self._fingerprint))]
+        if len(left) < len(tasks):
+            note(f"Skipping {len(tasks) - len(left)} of {len(tasks)}: already transcribed.")
+        return left
 
     def fail(self, name: str, error: Exception) -> None:
         self.failures += 1
@@ -89,19 +101,25 @@ class Batch:
         codec, lm = await self.session.info(chosen.model)
         check_codec(codec.codec, lm.codec, "the codec service", f"the LM {lm.model}")
         Transcriber.for_model(lm, self.choices.turns)
+        self._fingerprint = lm.fingerprint
         return max(1, min(codec.encode_slots.free, lm.slots.free))
 
     async def _transcribe_live(self, task: _Task, slots: int) -> None:
-        """Transcribes live audio, and writes its words as they come."""
+        """Writes live audio's words as they come. They cannot be had again, so none is dropped."""
         if task.name == MICROPHONE:
             note("Listening. Ctrl-C ends.")
-        with contextlib.ExitStack() as stack:
-            out = sys.stdout
-            if task.output:
-                task.output.check_still_free()
-                out = stack.enter_context(task.output.path.open("w", encoding="utf-8"))
-                task.output.on_written()
-            await self._transcribe(task.name, out, slots, None, report_warning)
+        if not task.output:
+            return await self._transcribe(task.name, sys.stdout, slots, None, report_warning)
+        path = task.output.path.resolve()
+        partial = path.with_suffix(f".partial-{os.urandom(3).hex()}{path.suffix}")
+        try:
+            with contextlib.ExitStack() as stack:
+                out = stack.enter_context(task.output.open(self._fingerprint, partial))
+                keep = functools.cache(lambda: save_on_interrupt(stack))
+                await self._transcribe(task.name, out, slots, None, report_warning, on_word=keep)
+        finally:
+            if partial.exists():
+                note(f"The words so far are in {partial}")
 
     async def _run_files(self, tasks: list[_Task], slots: int, has_headings: bool) -> None:
         names = [task.name for task in tasks]
@@ -144,15 +162,8 @@ class Batch:
 
         for attempt in itertools.count():
             try:
-                output.path.parent.mkdir(parents=True, exist_ok=True)
-                with (
-                    AtomicFile(output.path) as atomic,
-                    io.TextIOWrapper(atomic.file, encoding="utf-8") as out,
-                ):
+                with output.open(self._fingerprint) as out:
                     await self._transcribe(name, out, slots, bar.tracker(), warn)
-                    output.check_still_free()
-                    atomic.keep()
-                output.on_written()
                 return
             except (Error, OSError) as error:
                 if not isinstance(error, Busy) or attempt == _BUSY_RETRIES:
@@ -168,6 +179,7 @@ class Batch:
         slots: int,
         on_progress: Callable[[float], None] | None,
         warn: Callable[[str], None],
+        on_word: Callable[[], None] = lambda: None,
     ) -> None:
         choices = self.choices
         with open_input(name, choices.raw, choices.sample_rate) as source:
@@ -187,6 +199,7 @@ class Batch:
                 async for event in events:
                     if isinstance(event, Word):
                         transcript.word(event)
+                        on_word()
                     elif isinstance(event, TurnEnd):
                         transcript.turn_end(event)
                     out.flush()

@@ -16,6 +16,8 @@ class IndexEntry(NamedTuple):
     transcript: str  # paths are relative to the folder, so it can move with its recordings
     recording: str
     stamp: str  # changes with the recording, and with the options that shape its transcript
+    model: str = ""  # the fingerprint of the weights that made it; empty if that was not recorded
+    is_named: bool = False  # whether `--output` named the file, and so may name it for another
 
 
 class TranscriptIndex:
@@ -47,15 +49,20 @@ class TranscriptIndex:
 
     def add(self, entry: IndexEntry) -> None:
         if self._entries.get(entry.transcript.casefold()) != entry:
-            with self._file.open("a", encoding="ascii") as file:
-                file.write(json.dumps({"version": _VERSION, **entry._asdict()}) + "\n")
+            line = json.dumps({"version": _VERSION, **entry._asdict()})
+            with self._file.open("a+b") as file:
+                file.seek(max(0, file.tell() - 1))
+                is_cut = file.read(1) not in (b"", b"\n")  # as a full disk leaves the last line
+                file.write(b"\n" * is_cut + f"{line}\n".encode())
 
     def _parse(self, line: bytes) -> IndexEntry | None:
         """None for a broken line. Its transcript then has no known owner, and is left alone."""
         try:
             fields = json.loads(line)
             if fields["version"] <= _VERSION:
-                return IndexEntry(*(str(fields[name]) for name in IndexEntry._fields))
+                transcript, recording, stamp = (str(fields[key]) for key in IndexEntry._fields[:3])
+                optional = str(fields.get("model", "")), bool(fields.get("is_named"))
+                return IndexEntry(transcript, recording, stamp, *optional)
         except (KeyError, TypeError, ValueError):
             return None
         raise InvalidInput(f"{self._file} was written by a newer Antiphon; upgrade to use it")

@@ -1,19 +1,22 @@
 """Where each input's transcript goes."""
 
+import codecs
 import contextlib
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import IO, cast
 
 from antiphon import InvalidInput
+from antiphon.atomic_files import atomic_file, is_stream
 from antiphon.printable import printable
 from antiphon.transcription.formats import FORMATS, Format, FormatName, Subtitles, Text
 from antiphon_cli.io.inputs import STANDARD_STREAM, is_live
+from antiphon_cli.io.outputs import check_output
 from antiphon_cli.io.terminal import report_warning
 from antiphon_cli.io.transcript_index import IndexEntry, TranscriptIndex
 from antiphon_cli.io.transcript_inputs import TranscriptInput
@@ -29,16 +32,32 @@ def choose_format(name: FormatName | None, output: str | None) -> type[Format]:
 
 @dataclass(frozen=True)
 class Output:
-    """The file for one input's transcript."""
+    """The file for one input's transcript, and its line in the folder's index if it has one."""
 
     path: Path
-    is_finished: bool = False
-    is_new: bool = False  # so that a file that is there by the end belongs to another run
-    on_written: Callable[[], None] = lambda: None
+    index: TranscriptIndex | None = None
+    entry: IndexEntry | None = None  # to add once it is written
+    earlier: IndexEntry | None = None  # of the transcript that is there now
 
-    def check_still_free(self) -> None:
-        if self.is_new and holds_anything(self.path):
-            raise InvalidInput(f"another run has just written {self.path}; run this one again")
+    def is_finished(self, model: str) -> bool:
+        """Whether the same recording was transcribed to it, with the same options and model."""
+        entry, earlier = self.entry, self.earlier
+        if not (entry and entry.stamp and earlier and earlier[:3] == entry[:3]):
+            return False
+        # An entry that names no model may be of a write that failed, and left the file empty.
+        return earlier.model == model if earlier.model else holds_anything(self.path)
+
+    @contextlib.contextmanager
+    def open(self, model: str, partial: Path | None = None) -> Iterator[IO[str]]:
+        """A file that becomes the transcript if the block succeeds. See `atomic_file`."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_file(self.path, partial) as file:
+            yield cast(IO[str], codecs.getwriter("utf-8")(file))
+            is_new = self.entry and not (self.earlier or self.entry.is_named)
+            if is_new and holds_anything(self.path):
+                raise InvalidInput(f"another run has just written {self.path}; run this one again")
+        if self.index and self.entry:
+            self.index.add(self.entry._replace(model=model))
 
 
 def plan_outputs(
@@ -48,39 +67,41 @@ def plan_outputs(
     is_batch: bool,
     options: str,
 ) -> list[tuple[TranscriptInput, Output | None]]:
-    """Each input with its file, or None for standard output.
-
-    A transcript counts as finished if neither its recording nor the `options` have changed.
-    """
+    """Each input with its file, or None for standard output. `options` go in the index."""
     if output is None or output == STANDARD_STREAM:
         if len(inputs) > 1 and issubclass(format, Subtitles):
             raise InvalidInput("each input needs a subtitle file of its own; add --output FOLDER")
         return [(one, None) for one in inputs]
     target = Path(output)
     if not (is_batch or target.is_dir() or output.endswith(os.sep)):
-        return [(one, _named_file(one, target)) for one in inputs]
+        if target.suffix.lower() != format.suffix:
+            options += f" {format.suffix}"
+        return [(one, _named_file(one, target, options)) for one in inputs]
     if not target.is_dir() and target.suffix.lower() in {f.suffix for f in FORMATS.values()}:
         raise InvalidInput(f"with a folder or several inputs --output is a folder, not {target}")
     target.mkdir(parents=True, exist_ok=True)
     return list(_in_folder(inputs, TranscriptIndex(target), format.suffix, options))
 
 
-def _named_file(one: TranscriptInput, target: Path) -> Output:
+def _named_file(one: TranscriptInput, target: Path, options: str) -> Output:
+    """The index is that of the folder which lists the file, or else of the one that holds it."""
     if not target.parent.is_dir():
         raise InvalidInput(f"cannot write {target}: there is no folder {target.parent}")
-    if target.resolve() == Path(one.name).resolve():
-        raise InvalidInput(f"the transcript would overwrite its own audio, {target}")
-    for folder in target.resolve().parents:
-        index = TranscriptIndex(folder)
-        owner = index.entry(target.resolve().relative_to(folder))
-        if owner and owner.recording != index.identify(one.name):
-            raise InvalidInput(
-                f"{target} is the transcript of {os.path.normpath(folder / owner.recording)}; "
-                "delete it, or name another file"
-            )
-    status = _status(one)
-    is_newer = status and target.is_file() and target.stat().st_mtime_ns >= status.st_mtime_ns
-    return Output(target, is_finished=bool(is_newer))
+    if is_stream(target):
+        return Output(target)
+    check_output(target, one.name)
+    real = target.resolve()
+    indexes = [(TranscriptIndex(folder), real.relative_to(folder)) for folder in real.parents]
+    index, name = next(((i, name) for i, name in indexes if i.entry(name)), indexes[0])
+    earlier, recording = index.entry(name), index.identify(one.name)
+    is_named = not earlier or earlier.is_named
+    if earlier and not is_named and earlier.recording != recording:
+        raise InvalidInput(
+            f"{target} is the transcript of {os.path.normpath(index.folder / earlier.recording)}; "
+            "delete it, or name another file"
+        )
+    entry = IndexEntry(name.as_posix(), recording, _stamp(one, options), is_named=is_named)
+    return Output(target, index, entry, earlier)
 
 
 def _in_folder(
@@ -91,22 +112,21 @@ def _in_folder(
     distinct = {index.identify(one.name): one for one in deepest_last}
     names = name_transcripts(list(distinct.values()), index, suffix)
     for one in dict.fromkeys(one for one in inputs if one in names):
-        name, status, usual = names[one], _status(one), one.place.with_suffix(suffix)
-        stamp = f"{status.st_size} {status.st_mtime_ns} {options}" if status else ""
-        entry, earlier = (
-            IndexEntry(name.as_posix(), index.identify(one.name), stamp),
-            index.entry(name),
-        )
-        path = index.folder / name
+        name, usual = names[one], one.place.with_suffix(suffix)
+        path, earlier = index.folder / name, index.entry(name)
         if not earlier and name != usual and (index.folder / usual).exists():
             report_warning(f"{index.folder / usual} is taken, so {one.name} goes to {path}")
-        yield one, Output(path, earlier == entry, not earlier, partial(index.add, entry))
+        entry = IndexEntry(name.as_posix(), index.identify(one.name), _stamp(one, options))
+        yield one, Output(path, index, entry, earlier)
 
 
-def _status(one: TranscriptInput) -> os.stat_result | None:
+def _stamp(one: TranscriptInput, options: str) -> str:
+    """Empty for live audio, which is never the same twice."""
     with contextlib.suppress(OSError, ValueError):
-        return None if is_live(one.name) else Path(one.name).stat()
-    return None
+        if not is_live(one.name):
+            status = Path(one.name).stat()
+            return f"{status.st_size} {status.st_mtime_ns} {options}"
+    return ""
 
 
 class StandardOutput:

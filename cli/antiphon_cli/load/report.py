@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from antiphon.atomic_files import atomic_file
 from antiphon.errors import InvalidInput
+from antiphon.extras import import_extra
 from antiphon_cli.load.trials import Trial, capacity
 
 HEADING = "callers   p50 ms   p99 ms   late frames   drift ms   real time"
@@ -22,6 +24,7 @@ def check_plot_path(path: Path) -> None:
         raise InvalidInput(
             f"the plot must be a {' or '.join(_PLOT_TYPES)} file, in a folder that exists"
         )
+    import_extra("matplotlib", "--plot")
 
 
 def draw_plot(path: Path, title: str, trials: list[Trial], deadline_ms: float) -> None:
@@ -43,4 +46,5 @@ def draw_plot(path: Path, title: str, trials: list[Trial], deadline_ms: float) -
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.legend()
-    figure.savefig(path)
+    with atomic_file(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())

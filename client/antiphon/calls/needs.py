@@ -9,6 +9,8 @@ from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE
 
 CallKind: TypeAlias = Literal["stream", "transcribe", "speak"]
 
+_STT = "kyutai/stt-1b-en_fr"
+
 
 def need_of(
     call: CallKind, name: str | None, has_persona: bool = False, one_way: bool = False
@@ -17,19 +19,21 @@ def need_of(
     if name is not None:
         checked_text("model", name)
     if call == "speak":
-        return Need("speak a text", [lambda lm: lm.HasField("speech")], name)
+        return Need("speak a text", "kyutai/pocket-tts", [lambda lm: lm.HasField("speech")], name)
     if call == "transcribe":
-        return Need("transcribe", [_transcribes], name)
+        return Need("transcribe", _STT, [_transcribes], name)
     for_persona = [lambda lm: lm.HasField("personas")] if has_persona else []
     if one_way:
-        return Need("talk one-way", [*for_persona, lambda lm: lm.kind == MODEL_KIND_DIALOGUE], name)
-    return Need("answer audio", [*for_persona, lambda lm: lm.output_codebooks, _transcribes], name)
+        preferences = [*for_persona, lambda lm: lm.kind == MODEL_KIND_DIALOGUE]
+        return Need("talk one-way", "demo", preferences, name)
+    preferences = [*for_persona, lambda lm: lm.output_codebooks, _transcribes]
+    return Need("answer audio", "demo", preferences, name)
 
 
 def listener_need(speaker: LmInfo, name: str | None) -> Need:
     """For the speech-to-text model that hears the same codes as another model."""
     same_codec = [lambda lm: _transcribes(lm) and is_same_codec(lm.codec, speaker.codec)]
-    return Need("transcribe", [*same_codec, _transcribes], name)
+    return Need("transcribe", _STT, [*same_codec, _transcribes], name)
 
 
 def _transcribes(lm: LmInfo) -> bool:

@@ -60,7 +60,7 @@ class Persona:
 
 
 async def read_recording(path: Path, max_seconds: float) -> Samples:
-    source, frames = AudioSource(path, SAMPLE_RATE, "pcm16"), []
+    source, frames = AudioSource(path, None, "pcm16"), []
     async with contextlib.aclosing(source.frames()) as reading:
         async for frame in reading:
             frames.append(frame)

@@ -37,10 +37,7 @@ def is_same_codec(first: CodecIdentity, second: CodecIdentity) -> bool:
 
 
 def is_same_model(first: LmServiceGetInfoResponse, second: LmServiceGetInfoResponse) -> bool:
-    """By their fingerprints; or by their names, as servers of release 0.1.0 give none."""
-    if first.fingerprint and second.fingerprint:
-        return first.fingerprint == second.fingerprint and is_same_shape(first, second)
-    return first.model == second.model and is_same_shape(first, second)
+    return first.fingerprint == second.fingerprint and is_same_shape(first, second)
 
 
 def is_same_shape(first: LmServiceGetInfoResponse, second: LmServiceGetInfoResponse) -> bool:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from antiphon.errors import Busy, Denied, Error, Mismatch, Unavailable
+from antiphon.errors import Busy, Denied, Error, Mismatch, Reason, Unavailable
 from antiphon.security import Security
 from antiphon.transport.addresses import parse_addresses, resolve
 from antiphon.transport.forks import check_not_forked
@@ -66,13 +66,15 @@ class Replicas:
         return Survey(servers, unresolved, afresh)
 
     async def describe(self) -> list[Any]:
-        """A new answer to GetInfo from each replica that gives one, in the addresses' order."""
+        return [server.info for server in await self.reach()]
+
+    async def reach(self) -> list[Server]:
+        """The replicas that give a new answer to GetInfo, in the addresses' order."""
         survey = await self.survey(afresh=True)
         await survey.settle(lambda: survey.answered)
         if not survey.answered:
             raise summarise(survey.failures)
-        ordered = sorted(survey.answered, key=lambda s: (self.addresses.index(s.address), s.load))
-        return [server.info for server in ordered]
+        return sorted(survey.answered, key=lambda s: (self.addresses.index(s.address), s.load))
 
     async def connect(
         self, use: Callable[[Server], Awaitable[Result]], leaving: Server | None = None
@@ -105,9 +107,10 @@ def summarise(failures: Sequence[Error]) -> Error:
     for kind in (Busy, Denied):
         if found := [failure for failure in failures if isinstance(failure, kind)]:
             return kind(_join(found))
-    return (Mismatch if all(isinstance(f, Mismatch) for f in failures) else Unavailable)(
-        _join(failures)
-    )
+    if all(isinstance(failure, Mismatch) for failure in failures):
+        return Mismatch(_join(failures))
+    is_absent = all(failure.reason is Reason.NO_SERVER for failure in failures)
+    return Unavailable(_join(failures), reason=Reason.NO_SERVER if is_absent else None)
 
 
 def _join(failures: Sequence[Error]) -> str:

@@ -17,6 +17,7 @@ class ServiceKind:
     name: str  # as in `antiphon serve NAME`
     title: str
     default_address: str
+    how_to_start: str
     stub: Callable[[grpc.aio.Channel], Any]
     info_request: Message
 
@@ -28,9 +29,15 @@ CODEC = ServiceKind(
     "codec",
     "codec",
     "localhost:50051",
+    "start it with `antiphon serve codec --model kyutai/mimi`, or with the LM's model",
     codec_pb2_grpc.CodecServiceStub,
     codec_pb2.CodecServiceGetInfoRequest(),
 )
 LM = ServiceKind(
-    "lm", "LM", "localhost:50052", lm_pb2_grpc.LmServiceStub, lm_pb2.LmServiceGetInfoRequest()
+    "lm",
+    "LM",
+    "localhost:50052",
+    "start it",
+    lm_pb2_grpc.LmServiceStub,
+    lm_pb2.LmServiceGetInfoRequest(),
 )

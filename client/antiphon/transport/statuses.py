@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from antiphon.errors import Busy, Denied, Error, Idle, InvalidInput, Unavailable
+from antiphon.errors import Busy, Denied, Error, Idle, InvalidInput, Reason, Unavailable
 from antiphon.transport.metadata import reason_of
 from antiphon.transport.services import ServiceKind
 
@@ -69,13 +69,12 @@ def explain_unreachable(
     if reason := reason_of(error):
         return Unavailable(f"{server}: {details}", reason=reason)
     if "refused" in details or error.code() == Idle.status:
-        remedy = (
-            f"start it with `antiphon serve`, or give its address with --{kind.name}, {kind.name}= "
-            f"or ANTIPHON_{kind.name.upper()}"
-        )
+        reason, name = Reason.NO_SERVER, kind.name
+        ways = f"--{name}, {name}= or ANTIPHON_{name.upper()}"
+        remedy = f"{kind.how_to_start}, or give its address with {ways}"
     elif has_tls:
         remedy = "check that it runs with TLS, and that each side trusts the other's certificate"
     else:
         remedy = "check that it runs, and if it has TLS, give tls= or ANTIPHON_TLS_CA"
     cause = details.rpartition(": ")[2]  # gRPC puts a long trail before the reason
-    return Unavailable(f"cannot reach {server} ({cause}); {remedy}")
+    return Unavailable(f"cannot reach {server} ({cause}); {remedy}", reason=reason)

@@ -2,7 +2,6 @@
 
 from antiphon.errors import Reason, Unavailable
 
-# Clients of release 0.1.0 look for "still loading" and "is stuck".
 MESSAGES = {
     Reason.LOADING: "the model is still loading; try again shortly",
     Reason.STUCK: "the server's model is stuck in a step; try another replica",
