@@ -4,19 +4,20 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, replace
-from typing import IO, Any, Self
+from typing import Any, Self
 
 from antiphon import AsyncSession, InvalidInput, Recording, VoiceName, Word
 from antiphon.calls.needs import CallKind
 from antiphon.transcription.labels import speaker_of
 from antiphon.transport.routing import is_named
 from antiphon.v1.lm_pb2 import LmServiceGetInfoResponse
-from antiphon_gateway.bodies import check_duration
 from antiphon_gateway.outcomes import outcome
 from antiphon_gateway.settings import GatewaySettings
+from antiphon_gateway.uploads import Upload
 
 _MOST_PARTS = 16  # of one upload at once; each holds a slot and about 4 MB
 _LONGEST_VOICE = 300  # characters
+_OPENAI_MODEL = re.compile(r"whisper-1|tts-1.*|gpt-.*")  # one of which its clients always send
 _PATH_OR_URL = re.compile(r"^/|://|(^|/)\.\.?/")
 
 
@@ -55,13 +56,19 @@ class Backend:
 
     async def preferring(self, name: object) -> Self:
         """The backend for the model of this name. An unknown one, as `whisper-1`, is ignored."""
+        return self.naming(await self.known(name))
+
+    async def known(self, name: object) -> str | None:
+        """The name, unless it is sure that no model has it. A model that is down may."""
         if not name or not isinstance(name, str):
-            return self
-        is_known = any(is_named(info, name) for info in await self.services.models())
-        return self.naming(name if is_known else None)
+            return None
+        router = await self.services.router()
+        await router.describe()
+        may_be_down = router.has_unknown_address and not _OPENAI_MODEL.fullmatch(name)
+        return name if may_be_down or any(is_named(lm, name) for lm in router.models) else None
 
     async def transcribe(
-        self, file: IO[bytes], fields: Mapping[str, Any], **options: Any
+        self, file: Upload, fields: Mapping[str, Any], **options: Any
     ) -> AsyncGenerator[Word | float, None]:
         """Yields the words of an upload, and finally its length in seconds.
 
@@ -70,7 +77,7 @@ class Backend:
         track, channel = (number(fields.get(name), name, int) for name in ("track", "channel"))
         warn, sharing = outcome.get().warnings.append, _sharing(fields)
         recording, seconds = Recording(file, track=track, channel=channel, on_warning=warn), 0.0
-        await check_duration(file, self.settings.max_duration, track)
+        await file.check_duration(self.settings.max_duration, track)
         session = self.session(**options)
         frames = session.transcribe_frames(recording, turns=False, **sharing, **self.call)
         async with contextlib.aclosing(frames):

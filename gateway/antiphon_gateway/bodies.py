@@ -2,51 +2,22 @@
 
 import asyncio
 import contextlib
-import tempfile
 from collections.abc import AsyncIterator, Mapping
-from typing import IO, Any
+from email.message import Message
+from typing import Any
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http_exceptions import HttpProcessingError
 from multidict import MultiDict
 
-from antiphon import Busy, Error, Idle, InvalidInput
-from antiphon.audio.files import lasts_longer_than
+from antiphon import Error, Idle, InvalidInput
 from antiphon_gateway.errors import TooLarge
 from antiphon_gateway.outcomes import recording_failure
-from antiphon_gateway.settings import GatewaySettings
+from antiphon_gateway.uploads import UPLOADS, Upload
 
 _LEAST_RATE = 500  # bytes a second, below which a body has stalled
 _MAX_FIELDS = 100  # in a form
 _CHUNK = 1 << 16  # bytes
-_SHORT = 60  # seconds of audio, which are decoded in a moment
-
-_measuring = asyncio.Lock()  # long files take turns, so that they use one core at most
-
-
-class Uploads:
-    """The temporary files of the requests in progress, and the limits on them."""
-
-    def __init__(self, settings: GatewaySettings) -> None:
-        self.settings = settings
-        self._files: set[IO[bytes]] = set()
-
-    def new_file(self) -> IO[bytes]:
-        """A file that is closed when the current request's task ends, however it does."""
-        if len(self._files) >= (most := self.settings.max_uploads):
-            raise Busy(f"{most} uploads are already in progress; try again later")
-        task = asyncio.current_task()
-        assert task is not None
-        self._files.add(file := tempfile.TemporaryFile())  # noqa: SIM115
-        task.add_done_callback(lambda _: self._close(file))
-        return file
-
-    def _close(self, file: IO[bytes]) -> None:
-        self._files.remove(file)
-        file.close()
-
-
-UPLOADS = web.AppKey("uploads", Uploads)
 
 
 @contextlib.asynccontextmanager
@@ -95,22 +66,29 @@ def _check_size(request: web.Request, size: int) -> None:
         raise web.HTTPRequestEntityTooLarge(request.client_max_size, size)
 
 
-async def read_form(request: web.Request) -> Any:
-    """Parses a form. Its files are spooled to disk, and removed when the request ends."""
+async def read_form(request: web.Request, file_field: str) -> Any:
+    """Parses a form. Its files are `Upload`s, as `file_field` is even if it has no file name."""
     async with _reading(request, "a valid form"):
         if request.content_type != "multipart/form-data":
             return await request.post()
         # `post` would leave the files of a caller who hangs up to the garbage collector.
         form, parts = MultiDict[object](), await request.multipart()
         while (part := await parts.next()) is not None:
-            if not isinstance(part, BodyPartReader) or not part.name or len(form) == _MAX_FIELDS:
+            if not isinstance(part, BodyPartReader) or len(form) == _MAX_FIELDS:
                 raise ValueError
-            form.add(part.name, await _read_field(request, part.name, part))
+            form.add(*await _read_field(request, part, file_field))
         return form
 
 
-async def _read_field(request: web.Request, name: str, part: BodyPartReader) -> str | web.FileField:
-    text, file = bytearray(), request.app[UPLOADS].new_file() if part.filename else None
+async def _read_field(
+    request: web.Request, part: BodyPartReader, file_field: str
+) -> tuple[str, str | Upload]:
+    headers = _parsed(part.headers)
+    if not isinstance(name := headers.get_param("name", header="Content-Disposition"), str):
+        raise ValueError
+    is_file = name == file_field or headers.get_filename()
+    file = _new_file(request, file_field, headers) if is_file else None
+    text = bytearray()
     while data := await part.read_chunk(_CHUNK):
         _check_size(request, request.content.total_bytes)
         if file:
@@ -118,11 +96,24 @@ async def _read_field(request: web.Request, name: str, part: BodyPartReader) -> 
             await asyncio.sleep(0)  # a fast upload must not keep the loop from live callers
         else:
             text += data
-    if not (file and part.filename):
-        return part.decode(bytes(text)).decode(part.get_charset(default="utf-8"))
-    file.seek(0)
-    kind = part.headers.get("Content-Type", "application/octet-stream")
-    return web.FileField(name, part.filename, file, kind, part.headers)
+    if file and (file.tell() or headers.get_filename()):  # a browser sends a blank field too
+        file.seek(0)
+        return name, file
+    return name, part.decode(bytes(text)).decode(part.get_charset(default="utf-8"))
+
+
+def _new_file(request: web.Request, label: str, headers: Message) -> Upload:
+    return request.app[UPLOADS].new_file(
+        label, headers.get_filename(""), headers.get_content_type()
+    )
+
+
+def _parsed(headers: Mapping[str, str]) -> Message:
+    """aiohttp's own parser gives up on a file name with two semicolons."""
+    message = Message()
+    for name in ("Content-Type", "Content-Disposition"):
+        message[name] = headers.get(name, "")
+    return message
 
 
 async def read_json(request: web.Request) -> dict[str, Any]:
@@ -132,23 +123,15 @@ async def read_json(request: web.Request) -> dict[str, Any]:
         return values
 
 
-async def read_file(request: web.Request) -> IO[bytes]:
+async def read_file(request: web.Request) -> Upload:
     """Spools a whole body to disk. The file is removed when the request ends."""
     async with _reading(request, "whole"):
-        file = request.app[UPLOADS].new_file()
+        file = _new_file(request, "the upload", _parsed(request.headers))
         async for data in request.content.iter_any():
             _check_size(request, request.content.total_bytes)
             file.write(data)
     file.seek(0)
     return file
-
-
-async def check_duration(file: IO[bytes], most: float, track: int | None = None) -> None:
-    """Refuses an upload of more than that many seconds, before it takes a slot."""
-    if await lasts_longer_than(file, min(most, _SHORT), track):
-        async with _measuring:
-            if await lasts_longer_than(file, most, track):
-                raise TooLarge(f"the audio is too long: it may last {most:g} s")
 
 
 async def stream_response(

@@ -12,8 +12,8 @@ from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from antiphon_gateway.app import Gateway
-from antiphon_gateway.bodies import UPLOADS, Uploads
 from antiphon_gateway.settings import GatewaySettings
+from antiphon_gateway.uploads import UPLOADS, Uploads
 from antiphon_runtime.serving.listening import server_context
 
 _LONGEST_URL = 1 << 16  # bytes; PersonaPlex's clients put their prompt in it

@@ -14,8 +14,11 @@ import soundfile
 import soxr
 
 from antiphon import InvalidInput
+from antiphon.audio.containers import is_file
+from antiphon.audio.encoding import encode_samples
 from antiphon.audio.files import AudioFile
 from helpers import FRAMES, SPEECH, SPEECH_FILE, decibels, frames_of
+from recordings import KINDS, encode, spoken
 
 
 def band_limited(samples):
@@ -167,3 +170,20 @@ def test_an_unusable_file_is_named_with_the_cause(tmp_path, make, cause):
 def test_a_folder_is_refused(tmp_path):
     with pytest.raises(InvalidInput, match="Is a directory"):
         frames_of(tmp_path)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_whole_files_bytes_are_never_taken_for_samples(kind):
+    data = encode(kind, spoken([3, 1]))
+    if data.startswith(b"ID3"):
+        data = data[data.index(b"\xff\xf3") :]
+    assert np.array_equal(frames_of(data), frames_of(io.BytesIO(data)))
+    with pytest.raises(InvalidInput, match="an audio file's bytes"):
+        frames_of(iter([data]))
+
+
+@pytest.mark.parametrize("start", [b"\xff\xfb\x90\0", b"\xff\xf1\x50\x80", b"\x0b\x77", b"G@"])
+@pytest.mark.parametrize("encoding", ["pcm16", "mulaw", "alaw"])
+def test_samples_that_start_as_a_file_would_are_still_samples(start, encoding):
+    for digit in range(10):
+        assert not is_file(start + encode_samples(spoken([digit], digit % 2), encoding))

@@ -296,6 +296,8 @@ def test_warnings_are_logged_by_default(caplog):
 
 def test_a_telephone_systems_headerless_file_goes_by_its_name(tmp_path):
     (path := tmp_path / "message.ulaw").write_bytes(clean("au")[32:])
+    with pytest.raises(InvalidInput, match="read at 8 kHz"):
+        AudioSource(path, 16_000, "mulaw")
     assert listen(path).onsets == near(ONSETS)
 
 

@@ -101,8 +101,10 @@ def test_chat_gives_personaplex_its_voice_prompt_and_seed(web):
         (PERSONAPLEX, "voice_prompt=NOBODY.pt", [], "unknown voice"),
         (PERSONAPLEX, f"voice_prompt={PERSONAPLEX / 'voice.wav'}", [], "not a path"),
         (POCKET_TTS, "", [], "not a dialogue model"),
+        (MOSHI, "voice_prompt=NATF2.pt", [], "takes no voice or prompt"),
+        (MOSHI, "voice_prompt=NATF0.pt&text_prompt=Be+a+pirate", [], "takes no voice or prompt"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_chat_reports_errors_as_kind_5(web, model, query, messages, phrase):
     (error,) = of_kind(5, talk(f"{web(model)}/api/chat?{query}", messages))

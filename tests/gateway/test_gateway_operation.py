@@ -23,7 +23,8 @@ from antiphon_gateway.errors import Forbidden, for_caller
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_runtime.settings import DEMO_CLIP
 from helpers import PERSONAPLEX, ROOT, Servers, free_port, gateway, needs, wait_until
-from wire import SAID, clip, connect, digits_alone, talk
+from relay import Relay
+from wire import SAID, clip, connect, digits_alone, joined, talk
 
 
 def client_of(url):
@@ -61,6 +62,35 @@ def test_a_requests_model_chooses_and_an_unknown_name_goes_by_kind(everything, r
         transcribe(everything, "demo")
     speech = client_of(everything).audio.speech.create
     assert speech(model="tts-1", voice="alloy", input="Hello.").content[:3] == b"ID3"
+
+
+@pytest.mark.parametrize("was_seen", [False, True])
+def test_a_model_that_is_down_is_no_unknown_name(running, stt, was_seen):
+    demo = running("demo-stt")
+    with (
+        Relay(stt.lm) as relay,
+        gateway(joined(demo, Servers(stt.codec, relay.address, {}, {}))) as (url, _),
+    ):
+        transcribe = client_of(url).audio.transcriptions.create
+        if was_seen:
+            assert transcribe(model="stt-vad", file=DEMO_CLIP).text != SAID
+        relay.refuses = True
+        relay.cut()
+        with pytest.raises(openai.InternalServerError, match="unavailable"):
+            transcribe(model="stt-vad", file=DEMO_CLIP)
+        assert requests.get(f"{url}/v1/models/stt-vad").status_code == 503
+        assert "unavailable" in talk(f"{url}/v1/realtime?model=stt-vad")[-1]
+        assert (
+            transcribe(model="demo-stt" if was_seen else "whisper-1", file=DEMO_CLIP).text == SAID
+        )
+
+
+def test_a_prompt_that_no_model_takes_is_refused(everything):
+    audio = client_of(everything).audio
+    with pytest.raises(openai.BadRequestError, match="no `prompt`"):
+        audio.transcriptions.create(model="whisper-1", file=DEMO_CLIP, prompt="Digits.")
+    with pytest.raises(openai.BadRequestError, match="no `instructions`"):
+        audio.speech.create(model="tts-1", voice="alloy", input="Hi.", instructions="Whisper.")
 
 
 def test_an_unknown_route_under_v1_has_openais_error_form(everything):

@@ -5,11 +5,13 @@ import json
 
 import numpy as np
 import pytest
-import requests
 import soundfile
+import soxr
 
+from antiphon.audio.encoding import encode_samples
 from antiphon_runtime.settings import DEMO_CLIP
 from helpers import MOSHI, POCKET_TTS, gateway
+from recordings import spoken
 from wire import SAID, talk
 
 PCM = soundfile.read(DEMO_CLIP, dtype="int16")[0].tobytes()
@@ -23,17 +25,19 @@ def call(url, query, *messages, **options):
     return events, b"".join(one for one in received if isinstance(one, bytes))
 
 
-def test_the_first_pages_messages_still_work(web):
-    released = {"model", "kind", "voices", "defaultVoice", "takesPrompt", "answerLag"}
-    assert released < requests.get(f"{web('demo-stt')}/api/model").json().keys()
-    query = "rate=24000&voice=&prompt=&auth_id="
-    (ready, *frames, done), audio = call(web("demo-stt"), query, PCM, "any text")
+def test_live_audio_is_answered_frame_by_frame(web):
+    (ready, *frames, done), audio = call(web("demo-stt"), "rate=24000", {"voice": ""}, PCM, "end")
     assert (ready, done, audio) == ({"type": "ready"}, {"type": "done"}, b"")
     assert "".join(frame["text"] for frame in frames).strip() == SAID
-
-    (_, *frames, _), audio = call(web(MOSHI), query, PCM[: 5 * 3840], "end")
+    (_, *frames, _), audio = call(web(MOSHI), "rate=24000", {"voice": ""}, PCM[: 5 * 3840], "end")
     assert [frame["index"] for frame in frames] == list(range(5))
     assert len(audio) == 5 * 3840
+
+
+def test_a_telephone_recording_goes_by_its_name(web):
+    audio = encode_samples(soxr.resample(spoken([5, 1]), 24_000, 8000), "alaw")
+    events, _ = call(web("demo-stt"), "", {"file_bytes": len(audio), "file_name": "a.alaw"}, audio)
+    assert "".join(event.get("text", "") for event in events).split() == ["five", "one"]
 
 
 @pytest.mark.parametrize(
@@ -54,25 +58,25 @@ def test_the_first_pages_messages_still_work(web):
     ids=range(11),
 )
 def test_a_bad_setup_or_upload_is_refused(web, messages, phrase):
-    error = call(web("demo-stt"), "setup", *messages)[0][-1]
+    error = call(web("demo-stt"), "", *messages)[0][-1]
     assert error["type"] == "error" and phrase in error["message"]
 
 
 def test_a_text_that_cannot_be_said_leaves_the_call_running(web):
     messages = [{"prompt": ""}, {"say": "x" * 5000}, {"say": 7}, PCM[:3840], "end"]
-    kinds = [event["type"] for event in call(web(MOSHI), "setup", *messages)[0]]
+    kinds = [event["type"] for event in call(web(MOSHI), "", *messages)[0]]
     assert sorted(kinds) == ["done", "frame", "ready", "refused", "refused"]
 
 
-def test_an_upload_is_cut_at_the_longest_duration(running):
+def test_an_upload_that_is_too_long_is_refused_before_any_work(running):
     soundfile.write(file := io.BytesIO(), np.zeros(8000 * 600), 8000, format="FLAC")
     with gateway(running("demo-stt"), max_duration=2) as (url, _):
-        events, _ = call(url, "setup", {"file_bytes": len(file.getvalue())}, file.getvalue())
-    assert events[1] == {"type": "ready", "seconds": 600}
+        events, _ = call(url, "", {"file_bytes": len(file.getvalue())}, file.getvalue())
+    assert [event["type"] for event in events] == ["uploaded", "error"]
     assert events[-1]["kind"] == "TooLarge"
 
 
 def test_hanging_up_on_speech_frees_the_slots(web, running):
-    events, _ = call(web(POCKET_TTS), "setup", {"text": "A long story. " * 3000}, until=bool)
+    events, _ = call(web(POCKET_TTS), "", {"text": "A long story. " * 3000}, until=bool)
     assert events == [{"type": "ready"}]
     running(POCKET_TTS).wait_until_empty()

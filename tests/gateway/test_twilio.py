@@ -61,7 +61,7 @@ async def dial(url, **parameters):
 
 def test_a_caller_hears_its_digits_read_back_twice(everything, running):
     async def call():
-        async with dial(everything, voice="for PersonaPlex", other="ignored") as caller:
+        async with dial(everything, other="ignored") as caller:
             await caller.send("dtmf", track="inbound_track", digit="1")
             for _ in range(2):
                 await caller.say([*clip(), *np.zeros((15, 1920))])
@@ -107,6 +107,8 @@ def media(payload):
         ("demo", ['{"event": "start", "start": {}}'], "streamSid"),
         ("demo", [twilio_start()[1].replace("8000", "16000")], "mu-law"),
         ("demo", twilio_start(voice=7), "string"),
+        ("demo", twilio_start(voice="NATF0"), "takes no voice or prompt"),
+        ("demo", twilio_start(prompt="You sell bread."), "takes no voice or prompt"),
         ("demo", twilio_start(model="absent"), "no model named"),
         ("demo", [*twilio_start(), media("not base64")], "base64"),
         ("demo", [*twilio_start(), '{"event": "mark", "mark": 1}'], "must be an object"),
@@ -115,7 +117,7 @@ def media(payload):
         (PERSONAPLEX, twilio_start(voice=str(PERSONAPLEX / "voice.wav")), "not a path"),
         (PERSONAPLEX, twilio_start(voice="NATF0", prompt="word " * 7000), "too long"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_wrong_message_closes_the_socket_with_the_reason(web, running, model, messages, phrase):
     code, reason = closing_of(f"{web(model)}/twilio", messages)

@@ -89,13 +89,15 @@ def test_an_utterance_without_words_just_ends(everything):
         (f"voice={POCKET_TTS / 'voice.wav'}", EOS, "not a path"),
         ("voice=../pocket-tts/voice.wav", EOS, "not a path"),
         ("voice=hf://kyutai/tts-voices/a.wav", EOS, "not a path"),
+        ("voice=nobody", EOS, "unknown voice 'nobody'"),
+        ("voices=a&voices=b", EOS, "one `voice`"),
         ("temperature=warm", EOS, "number"),
         ("", b"\xc1", "msgpack"),
         ("", text(7), "must be Text"),
         ("", text("word " * 20_000), "too long"),
         ("", msgpack.packb({"type": "Voice", "embeddings": [0.0], "shape": [1]}), "embeddings"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_errors_are_reported(everything, running, query, message, phrase):
     assert phrase in speak(everything, [message], query)[-1]["message"]
@@ -104,8 +106,7 @@ def test_errors_are_reported(everything, running, query, message, phrase):
 
 def test_a_voice_with_slashes_is_never_opened_though_such_a_file_exists(everything):
     relative = (POCKET_TTS / "voice.wav").relative_to(POCKET_TTS.parents[2])
-    named, usual = (speak(everything, [text("Hi."), EOS], f"voice={v}") for v in (relative, ""))
-    assert decibels(audio_of(named), audio_of(usual)) > 60
+    assert "unknown voice" in speak(everything, [EOS], f"voice={relative}")[-1]["message"]
 
 
 def test_a_close_is_answered_while_the_speech_goes_on_and_frees_the_slot(everything, running):

@@ -50,7 +50,7 @@ def decibels(actual, expected):
     return 10 * np.log10(np.sum(expected**2) / max(np.sum((actual - expected) ** 2), 1e-300))
 
 
-def frames_of(pcm, sample_rate=24_000, encoding="pcm16"):
+def frames_of(pcm, sample_rate=None, encoding="pcm16"):
     async def collect():
         return np.stack([frame async for frame in AudioSource(pcm, sample_rate, encoding).frames()])
 

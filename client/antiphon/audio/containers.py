@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from typing import Any
@@ -14,16 +15,17 @@ from antiphon.audio.readers import (
     wav_length,
     wav_packets,
 )
-from antiphon.audio.signatures import ANY_FILE, LONGEST_SIGNATURE
+from antiphon.audio.signatures import ANY_FILE, LONGEST_SIGNATURE, OTHER_FILE, SYNC_WORD
 from antiphon.audio.timeline import TimedFrame
 from antiphon.errors import InvalidInput
 
 # Playlists and the like are in neither list: they make FFmpeg open other files and URLs.
 _WITH_CLOCK = "asf avi dhav flac flv live_flv matroska mov mpeg mpegts mxf nsv nut ogg rm wtv"
 # For these, FFmpeg makes timestamps up, and gets them wrong after a change of sample rate.
+# Bare GSM and AMR frames are left out, as FFmpeg often takes telephone samples for them.
 _WITHOUT_CLOCK = (
-    "aa aac ac3 adx aiff amr amrnb amrwb ape ast au avr bonk caf codec2 dsf dss dts dtshd dv eac3 "
-    "g723_1 g729 gsm gxf iamf iff ilbc ircam ivr lc3 loas mlp mmf mp3 mpc mpc8 nistsphere nuv oma "
+    "aa aac ac3 adx aiff amr ape ast au avr bonk caf codec2 dsf dss dts dtshd dv eac3 "
+    "g723_1 g729 gxf iamf iff ilbc ircam ivr lc3 loas mlp mmf mp3 mpc mpc8 nistsphere nuv oma "
     "osq pvf qcp qoa rka rso sbc shn smjpeg sox spdif swf tak truehd tta voc vqf w64 wav wv wve "
     "xwma"
 )
@@ -32,7 +34,7 @@ _SAFE = {
     "protocol_whitelist": "none",
 }
 # Telephone systems save these with no header, so only the name can tell.
-_HEADERLESS = {
+HEADERLESS = {
     ".al": "alaw", ".alaw": "alaw", ".ul": "mulaw", ".ulaw": "mulaw", ".sln": "s16le",
     ".g722": "g722", ".g729": "g729", ".gsm": "gsm",
 }  # fmt: skip
@@ -41,6 +43,24 @@ _LONG_LOOK = {"probesize": "50000000", "analyzeduration": "600000000"}  # bytes,
 
 _MOST_FAILED_READS = 100  # in a row
 _MOST_MISSING = 0.5  # seconds at the end that a header's rounding explains
+
+_FRAMES_AS_PROOF = 3  # that decode one after another, which bare samples never do
+
+
+def is_file(data: bytes | bytearray | memoryview) -> bool:
+    """Whether these are the first bytes of an audio file, and not bare samples."""
+    start = bytes(data[:LONGEST_SIGNATURE])
+    if not SYNC_WORD.match(start):
+        return bool(ANY_FILE.match(start) or OTHER_FILE.match(start))
+    faults: list[None] = []
+    try:
+        container = Container(Reader(io.BytesIO(data)), "", None)
+    except InvalidInput:
+        return False
+    with contextlib.closing(container):
+        frames = container.frames(on_damage=lambda: faults.append(None))
+        count = sum(1 for _ in itertools.islice(frames, _FRAMES_AS_PROOF))
+    return count == _FRAMES_AS_PROOF and not faults
 
 
 class Container:
@@ -105,7 +125,7 @@ class Container:
         if not (start := self._reader.peek(LONGEST_SIGNATURE)):
             raise InvalidInput(f"{self._name} is empty")
         suffix = PurePath(self._name).suffix.lower()
-        format = None if ANY_FILE.match(start) else _HEADERLESS.get(suffix)
+        format = None if ANY_FILE.match(start) else HEADERLESS.get(suffix)
 
         def attempt(options: dict[str, str]) -> Any:
             file: Any = io.BytesIO(self._wav_header) if self._is_wav_pipe else self._reader
@@ -125,7 +145,7 @@ class Container:
         except (av.FFmpegError, OSError) as error:
             raise InvalidInput(
                 f"{self._name} is not audio in a known format, or is damaged. Raw samples have to "
-                "be passed as bytes, or with --raw"
+                "be passed as bytes, with --raw, or in a file that is named like .ulaw or .alaw"
             ) from error
         self._reader.stop_keeping()
         return container

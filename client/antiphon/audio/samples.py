@@ -13,14 +13,14 @@ from antiphon.options import check_choice
 Encoding: TypeAlias = Literal["pcm16", "mulaw", "alaw"]
 Bytes: TypeAlias = bytes | bytearray | memoryview
 
-_TELEPHONE_RATE = 8000  # Hz
+TELEPHONE_RATE = 8000  # Hz
 _MAX_CHANNELS = 8
 _INT16_SCALE = np.float32(1 / 32768)
 
 
 def default_rate(encoding: Encoding) -> int:
     """The sample rate of bare samples for which none is given."""
-    return SAMPLE_RATE if encoding == "pcm16" else _TELEPHONE_RATE
+    return SAMPLE_RATE if encoding == "pcm16" else TELEPHONE_RATE
 
 
 def to_samples(block: Any) -> Samples:

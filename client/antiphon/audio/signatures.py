@@ -34,6 +34,12 @@ ANY_FILE = _pattern(ID3.pattern, _UNTAGGED.pattern)
 NEEDS_SEEKING = _pattern(rb"....(?:ftyp|moov|mdat|wide|free|skip)", rb"caff|MAC |wvpk|\xb7\xd8\0 ")
 
 _MPEG_AUDIO = _pattern(ID3.pattern, rb"\xff[\xe0-\xff]")
+# How the other formats start, whose joins are not looked for.
+OTHER_FILE = _pattern(rb"TTA1|wvpk|MAC |NIST_1A|Creative V|nut/|MPCK|tBaK|ajkg|DSD |\.RMF|....moov")
+# How a run of frames starts, as samples might too: MP3 or AAC, AC-3, DTS, and MPEG's two streams.
+SYNC_WORD = _pattern(
+    rb"\xff[\xe0-\xff][^\xf0-\xff]|\x0b\x77|\x7f\xfe\x80\x01|G[@\x1f]|\0\0\x01\xba"
+)
 
 
 def next_file_signature(start: bytes) -> re.Pattern[bytes] | None:

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon.audio.channels import Block, ChannelPicker, Mixer
+from antiphon.audio.containers import HEADERLESS, is_file
 from antiphon.audio.files import AudioFile, OnWarning, log_warning, name_of
 from antiphon.audio.framing import Framer, check_sample_rate
 from antiphon.audio.readers import is_seekable
-from antiphon.audio.samples import BlockReader, Bytes, Encoding, default_rate
-from antiphon.audio.signatures import ANY_FILE, LONGEST_SIGNATURE
+from antiphon.audio.samples import TELEPHONE_RATE, BlockReader, Bytes, Encoding, default_rate
 from antiphon.audio.timeline import Skip, Timeline
 from antiphon.errors import InvalidInput
 from antiphon.frames import Samples
@@ -61,6 +61,7 @@ class AudioSource:
     """A caller's audio, as frames. An array or a file's header is checked on construction."""
 
     def __init__(self, pcm: Pcm, sample_rate: float | None, encoding: Encoding) -> None:
+        has_other_rate = sample_rate not in (None, TELEPHONE_RATE)
         if sample_rate is None:
             sample_rate = default_rate(encoding)
         check_sample_rate(sample_rate)
@@ -70,13 +71,16 @@ class AudioSource:
         self._rate = sample_rate
         self._reader = BlockReader(encoding)
         self._framer = Framer()
+        self._is_at_start = True
         self._items: Iterable[Any] | AsyncIterable[Any]
 
         audio, name = recording.audio, "the audio"
-        if isinstance(audio, Bytes) and ANY_FILE.match(bytes(audio[:LONGEST_SIGNATURE])):
+        if isinstance(audio, Bytes) and is_file(audio):
             audio = io.BytesIO(audio)
         if isinstance(audio, str | os.PathLike) or hasattr(audio, "read"):
             self._items, name = self._file_blocks(audio), name_of(audio)
+            if has_other_rate and HEADERLESS.get(Path(name).suffix.lower(), "g722") != "g722":
+                raise InvalidInput(f"{name} is read at 8 kHz; for another rate, pass its bytes")
             if isinstance(audio, str | os.PathLike) and not is_pipe(audio):
                 AudioFile(audio, recording.track).close()
         elif recording.track not in (None, 1):
@@ -140,6 +144,12 @@ class AudioSource:
     def _checked(self, item: Any) -> Block:
         if isinstance(item, Block):
             return item
+        if self._is_at_start and isinstance(item, Bytes) and is_file(item):
+            raise InvalidInput(
+                "the blocks are an audio file's bytes, not bare samples; pass the file, or leave "
+                "out --raw"
+            )
+        self._is_at_start = False
         array = _channels_first(item)
         if array is None:
             return Block(self._reader.read(item)[None], self._rate)

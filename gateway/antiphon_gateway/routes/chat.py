@@ -24,6 +24,13 @@ _OPTIONS: dict[str, tuple[str, type[int] | type[float]]] = {
     "guidance": ("guidance", float),
     "max_steps": ("max_frames", int),
 }
+# What PersonaPlex's clients send unless they are told otherwise: its web page's, and LiveKit's.
+_PAGE_VOICE, _PAGE_PROMPT = (
+    "NATF0.pt",
+    "You are a wise and friendly teacher. Answer questions or provide advice in a clear and "
+    "engaging way.",
+)
+_LIVEKIT_PERSONA = ("NATF2.pt", "You are a helpful assistant.")
 
 
 async def chat(request: web.Request, backend: Backend) -> web.StreamResponse:
@@ -40,12 +47,10 @@ async def chat(request: web.Request, backend: Backend) -> web.StreamResponse:
 
     async def serve() -> None:
         options, writer = _options(query), OpusWriter()
-        persona = {
-            "voice": voice_name(query.get("voice_prompt")),
-            "prompt": query.get("text_prompt"),
-        }
-        if (await backend.speaker(**persona)).HasField("personas"):  # Moshi's server ignores them
-            options |= persona
+        voice, prompt = voice_name(query.get("voice_prompt")), query.get("text_prompt") or None
+        model = await backend.speaker(voice=voice, prompt=prompt)
+        if model.HasField("personas") or not _is_clients_default(voice, prompt):
+            options |= {"voice": voice, "prompt": prompt}
         async with backend.session(**options) as session:
             async for chunk in session.stream(microphone(), **backend.call):
                 await socket.send_bytes(_AUDIO + writer.write(chunk.audio))
@@ -56,6 +61,11 @@ async def chat(request: web.Request, backend: Backend) -> web.StreamResponse:
         await socket.send_bytes(_ERROR + str(error).encode(errors="replace"))
 
     return await socket.run(request, serve, report)
+
+
+def _is_clients_default(voice: str | None, prompt: str | None) -> bool:
+    is_pages = voice in (None, _PAGE_VOICE) and prompt in (None, _PAGE_PROMPT)
+    return is_pages or (voice, prompt) == _LIVEKIT_PERSONA
 
 
 def _options(query: Mapping[str, str]) -> dict[str, Any]:

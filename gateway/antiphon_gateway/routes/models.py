@@ -4,6 +4,7 @@ from typing import Any
 
 from aiohttp import web
 
+from antiphon import Unavailable
 from antiphon.transport.routing import LmInfo, is_named, kind_name
 from antiphon_gateway.backend import Backend, voices_of
 from antiphon_gateway.errors import NotFound
@@ -15,11 +16,7 @@ async def models(_: web.Request, backend: Backend) -> web.StreamResponse:
 
 
 async def model(request: web.Request, backend: Backend) -> web.StreamResponse:
-    name = request.match_info["name"]
-    for info in await backend.services.models():
-        if is_named(info, name):
-            return web.json_response(_describe(info))
-    raise NotFound(f"no model is named {name[:80]!r}")
+    return web.json_response(_describe(await _named(backend, request.match_info["name"])))
 
 
 async def speech_models(_: web.Request, backend: Backend) -> web.StreamResponse:
@@ -29,15 +26,26 @@ async def speech_models(_: web.Request, backend: Backend) -> web.StreamResponse:
 
 async def voices(_: web.Request, backend: Backend) -> web.StreamResponse:
     """Those of the model that is named, or else of the text-to-speech models, or else of all."""
-    infos = await backend.services.models()
-    named = [info for info in infos if backend.model_name and is_named(info, backend.model_name)]
-    chosen = named or [info for info in infos if info.HasField("speech")] or infos
+    if name := await backend.known(backend.model_name):
+        chosen = [await _named(backend, name)]
+    else:
+        infos = await backend.services.models()
+        chosen = [info for info in infos if info.HasField("speech")] or infos
     listed = [
         {"id": voice, "name": voice, "model": info.model}
         for info in chosen
         for voice in voices_of(info)
     ]
     return web.json_response({"voices": listed})
+
+
+async def _named(backend: Backend, name: str) -> LmInfo:
+    for info in await backend.services.models():
+        if is_named(info, name):
+            return info
+    if await backend.known(name):
+        raise Unavailable(f"the model {name[:80]!r} does not answer")
+    raise NotFound(f"no model is named {name[:80]!r}")
 
 
 def _describe(info: LmInfo) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from antiphon_gateway.bodies import read_form, read_json, stream_response
 from antiphon_gateway.encoders import CONTENT_TYPES, encode
 from antiphon_gateway.errors import http_status
 from antiphon_gateway.outcomes import recording_failure
+from antiphon_gateway.uploads import Upload
 
 _OPENAI_VOICES = {
     "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage",
@@ -66,13 +67,15 @@ def voice_for(given: object, voices: Sequence[str]) -> str | None:
 
 
 async def transcriptions(request: web.Request, backend: Backend) -> web.StreamResponse:
-    form = await read_form(request)
-    if not isinstance(upload := form.get("file"), web.FileField):
+    form = await read_form(request, "file")
+    if not isinstance(upload := form.get("file"), Upload):
         raise InvalidInput("the form must have an audio `file`")
+    if form.get("prompt"):
+        raise InvalidInput("these speech-to-text models take no `prompt`; leave it out")
     backend, wanted = await backend.preferring(form.get("model")), _granularities(form)
     shape = choice(form, "response_format", "json", "text", "srt", "vtt", "verbose_json")
     temperature = number(form.get("temperature"), "temperature")
-    results = backend.transcribe(upload.file, form, text_temperature=temperature)
+    results = backend.transcribe(upload, form, text_temperature=temperature)
     async with contextlib.aclosing(results):
         if boolean(form.get("stream"), "stream", default=False):
             return await stream_response(request, _as_events(_deltas(results)), _EVENTS)
@@ -99,6 +102,8 @@ async def speech(request: web.Request, backend: Backend) -> web.StreamResponse:
     body = await read_json(request)
     if not isinstance(text := body.get("input"), str):
         raise InvalidInput("`input` must be the text to speak")
+    if body.get("instructions"):
+        raise InvalidInput("these text-to-speech models take no `instructions`; leave them out")
     backend = await backend.preferring(body.get("model"))
     voice = voice_for(body.get("voice"), (await backend.model("speak")).speech.voices)
     form, speed = (

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from aiohttp import web
@@ -23,6 +21,7 @@ from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE, ModelKind
 from antiphon_gateway.backend import Backend, number, voice_name, voices_of
 from antiphon_gateway.errors import TooLarge
 from antiphon_gateway.sockets import Socket, json_object, until_first_ends
+from antiphon_gateway.uploads import UPLOADS, Upload
 
 _TIME_TO_ANSWER = 8.0  # seconds of silence after a file, for a dialogue model
 _LONGEST_WAIT = 30.0  # seconds, for the setup and for each part of an upload
@@ -69,8 +68,8 @@ async def live(request: web.Request, backend: Backend) -> web.StreamResponse:
     The page sends PCM16 at `rate`, then a text message to end. It gets the JSON events `ready`,
     `frame`, and `done` or `error`, and after each frame of speech its PCM16 at 24 kHz.
 
-    With `setup` in the query, the first message is a `_Setup` as JSON, followed by the bytes of its
-    uploads, each part of which is answered with `uploaded`. During a conversation, the page may
+    The first message is a `_Setup` as JSON, followed by the bytes of its uploads, each part of
+    which is answered with `uploaded`. During a conversation, the page may
     send `{"say": TEXT}` and `{"mute": BOOLEAN}`.
     """
     socket = Socket()
@@ -93,6 +92,8 @@ class _Setup:
     text: str | None = None  # to speak, in a call that takes no audio
     voice_bytes: int = 0  # of a recording or a stored voice, which is uploaded first
     file_bytes: int = 0  # of the call's audio, which is uploaded next
+    voice_name: str = ""  # of each of those files, as telephone audio is known only by its name
+    file_name: str = ""
 
     @classmethod
     def parse(cls, message: bytes | str) -> "_Setup":
@@ -108,21 +109,19 @@ class _LiveCall:
 
     def __init__(self, request: web.Request, socket: Socket, backend: Backend) -> None:
         self._query, self._socket, self._backend = request.query, socket, backend
-        self._messages = socket.messages()
+        self._messages, self._uploads = socket.messages(), request.app[UPLOADS]
         self._blocks: asyncio.Queue[bytes | None] = asyncio.Queue(maxsize=1)  # None is the end
         self._conversation: AsyncCall | None = None
         self._unsaid: list[Injection] = []
 
     async def serve(self) -> None:
-        if "setup" in self._query:
-            setup = _Setup.parse(await self._next_message())
-        else:
-            setup = _Setup(self._query.get("voice", ""), self._query.get("prompt", ""))
+        setup = _Setup.parse(await self._next_message())
+        recording = await self._upload("the voice file", setup.voice_bytes, setup.voice_name)
+        file = await self._upload("the file", setup.file_bytes, setup.file_name)
         async with (
-            self._upload(setup.voice_bytes, "the voice file") as recording,
-            self._upload(setup.file_bytes, "the file") as file,
+            recording.as_voice() if recording else contextlib.nullcontext() as voice,
             self._backend.session(
-                voice=recording or voice_name(setup.voice), prompt=setup.prompt or None
+                voice=voice or voice_name(setup.voice), prompt=setup.prompt or None
             ) as session,
         ):
             if setup.text is None:
@@ -140,28 +139,23 @@ class _LiveCall:
         except TimeoutError:
             raise Idle(f"the page sent nothing for {_LONGEST_WAIT:g} s") from None
 
-    @contextlib.asynccontextmanager
-    async def _upload(self, size: int, name: str) -> AsyncIterator[Path | None]:
-        """Receives a file, if the size is not 0. Errors call it by the name, not by its path."""
+    async def _upload(self, label: str, size: int, name: str) -> Upload | None:
+        """Receives a file, if the size is not 0."""
         if not size:
-            yield None
-            return
+            return None
         if size > (most := self._backend.settings.max_upload) * 1e6:
-            raise TooLarge(f"{name} is too large: it may have {most:g} MB")
-        with tempfile.NamedTemporaryFile(prefix="upload-") as file:
-            while (left := size - file.tell()) > 0:
-                part = await self._next_message()
-                if isinstance(part, str) or not 0 < len(part) <= left:
-                    raise InvalidInput(f"{name} does not have the size that the setup gave")
-                file.write(part)
-                await self._send("uploaded", bytes=len(part))
-            file.flush()
-            try:
-                yield Path(file.name)
-            except InvalidInput as error:
-                raise type(error)(str(error).replace(file.name, name)) from None
+            raise TooLarge(f"{label} is too large: it may have {most:g} MB")
+        file = self._uploads.new_file(label, name)
+        while (left := size - file.tell()) > 0:
+            part = await self._next_message()
+            if isinstance(part, str) or not 0 < len(part) <= left:
+                raise InvalidInput(f"{label} does not have the size that the setup gave")
+            file.write(part)
+            await self._send("uploaded", bytes=len(part))
+        file.seek(0)
+        return file
 
-    async def _hear(self, session: AsyncSession, file: Path | None, listener: str) -> None:
+    async def _hear(self, session: AsyncSession, file: Upload | None, listener: str) -> None:
         """Runs a call that takes audio, from the page or from its upload."""
         info = await session.find_model("stream", self._backend.model_name)
         rate = SAMPLE_RATE if file else number(self._query.get("rate"), "rate", int)
@@ -195,14 +189,15 @@ class _LiveCall:
         while (block := await self._blocks.get()) is not None:
             yield block
 
-    async def _file_audio(self, path: Path, info: LmInfo) -> AsyncIterator[Samples]:
+    async def _file_audio(self, file: Upload, info: LmInfo) -> AsyncIterator[Samples]:
         """An upload's frames: in real time if the model speaks, and otherwise as fast as it can."""
-        most, clock = self._backend.settings.max_duration, asyncio.get_running_loop().time
+        await file.check_duration(self._backend.settings.max_duration)
+        clock = asyncio.get_running_loop().time
         pause = _TIME_TO_ANSWER if info.kind == MODEL_KIND_DIALOGUE else 0
-        seconds = await asyncio.to_thread(_duration, path)
+        seconds = await asyncio.to_thread(_duration, file)
         await self._send("ready", seconds=seconds and seconds + pause)
         start, sent = clock(), 0
-        async with contextlib.aclosing(_frames(path, most, pause)) as frames:
+        async with contextlib.aclosing(_frames(file, pause)) as frames:
             async for frame in frames:
                 if info.output_codebooks:
                     await asyncio.sleep(start + sent / FRAME_RATE - clock())
@@ -256,18 +251,16 @@ def _words(events: Iterable[Event]) -> list[dict[str, Any] | None]:
     return [asdict(event) if isinstance(event, Word) else None for event in events]
 
 
-def _duration(path: Path) -> float | None:
-    with AudioFile(path) as file:
+def _duration(upload: Upload) -> float | None:
+    with AudioFile(upload) as file:
+        upload.seek(0)
         return file.duration
 
 
-async def _frames(path: Path, max_seconds: float, pause: float) -> AsyncGenerator[Samples, None]:
+async def _frames(file: Upload, pause: float) -> AsyncGenerator[Samples, None]:
     """A file's frames, followed by a pause."""
-    source = AudioSource(path, None, "pcm16")
-    async with contextlib.aclosing(source.frames()) as frames:
+    async with contextlib.aclosing(AudioSource(file, None, "pcm16").frames()) as frames:
         async for frame in frames:
-            if source.seconds > max_seconds:  # counted as it is decoded, since a header can lie
-                raise TooLarge(f"the audio is too long: it may last {max_seconds:g} s")
             yield frame
     for frame in silence(frames_covering(pause)):
         yield frame

@@ -1,10 +1,7 @@
 """`/tts`, as Pocket TTS's own server has it."""
 
-import asyncio
-import shutil
-import tempfile
+import contextlib
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 from aiohttp import web
 
@@ -12,6 +9,7 @@ from antiphon import SAMPLE_RATE, Chunk, InvalidInput
 from antiphon.audio.encoding import to_pcm16, wav_header
 from antiphon_gateway.backend import Backend, speech_options, voice_name
 from antiphon_gateway.bodies import read_form, stream_response
+from antiphon_gateway.uploads import Upload
 
 _HEADERS = {
     "Content-Type": "audio/wav",
@@ -21,24 +19,20 @@ _PLACEHOLDER_BYTES = 2_000_000_000  # upstream's, for a length that is not yet k
 
 
 async def tts(request: web.Request, backend: Backend) -> web.StreamResponse:
-    form = await read_form(request)
+    form = await read_form(request, "voice_wav")
     if not isinstance(text := form.get("text"), str):
         return web.json_response({"detail": "the form must have a `text`"}, status=422)
     name, upload = voice_name(form.get("voice_url")), form.get("voice_wav")
     if name and upload:
         raise InvalidInput("give voice_url or voice_wav, not both")
-    if upload and not isinstance(upload, web.FileField):
+    if upload and not isinstance(upload, Upload):
         raise InvalidInput("voice_wav must be an uploaded file")
-    with tempfile.NamedTemporaryFile(prefix="voice-") as recording:
-        if upload:
-            await asyncio.to_thread(shutil.copyfileobj, upload.file, recording)
-            recording.flush()
-        async with backend.session(voice=Path(recording.name) if upload else name) as session:
-            try:
-                chunks = session.speak(text, **speech_options(form), **backend.call)
-                return await stream_response(request, _wav(chunks), _HEADERS)
-            except InvalidInput as error:
-                raise InvalidInput(str(error).replace(recording.name, "voice_wav")) from None
+    async with (
+        upload.as_voice() if upload else contextlib.nullcontext(name) as voice,
+        backend.session(voice=voice) as session,
+    ):
+        chunks = session.speak(text, **speech_options(form), **backend.call)
+        return await stream_response(request, _wav(chunks), _HEADERS)
 
 
 async def _wav(chunks: AsyncIterator[Chunk]) -> AsyncIterator[bytes]:

@@ -84,8 +84,7 @@ async def _converse(
                     yield frame
         raise HungUp
 
-    persona = {"voice": voice, "prompt": prompt} if model.HasField("personas") else {}
-    async with backend.session(**persona) as session:
+    async with backend.session(voice=voice, prompt=prompt) as session:
         call = session.stream(line(), output_encoding="mulaw", **backend.call)
         if greeting := parameters.get("greeting"):
             call.inject(greeting, interruptible=True)

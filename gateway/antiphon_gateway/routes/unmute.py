@@ -18,6 +18,7 @@ from antiphon_gateway.sockets import Socket, until_first_ends
 
 _FORMATS = ("OggOpus", "OggOpusMessagePack", "Pcm", "PcmMessagePack")
 _SAMPLING = {"seed": int, "temperature": float, "top_k": int}
+_UNMUTES_VOICES = "unmute-prod-website/"  # the folder of those that it comes with
 _LETTER_SECONDS = 0.06  # at a usual pace, with a space counted as a letter
 
 log = logging.getLogger(__name__)
@@ -80,20 +81,21 @@ async def tts_socket(request: web.Request, backend: Backend) -> web.StreamRespon
                 {"type": "Text", "text": word.text, "start_s": word.start, "stop_s": word.end}
             )
 
-    async def speak_in_any_voice() -> None:
-        """As moshi-server does, since Unmute asks for its own voices of whatever model it finds."""
+    async def speak_in_a_voice() -> None:
         model, voice = await backend.model("speak"), voice_name(query.get("voice"))
+        if "voices" in query:
+            raise InvalidInput("`voices` is not served; name one `voice`")
         try:
             await speak(model, voice)
         except InvalidInput as refusal:
-            if is_ready or voice is None or voice in model.speech.voices:
+            if is_ready or not _is_unmutes_own(voice, model):
                 raise
             log.info("using the default voice: %s", refusal)
             await speak(model, None)
 
     async def serve() -> None:
         with contextlib.suppress(_NothingToSay):
-            await until_first_ends(speak_in_any_voice(), listen())
+            await until_first_ends(speak_in_a_voice(), listen())
 
     async def report(error: Error) -> None:
         message = "no free channels" if isinstance(error, Busy) else str(error)
@@ -140,6 +142,12 @@ class _NothingToSay(Exception):
 
 def _duration(word: str) -> float:
     return _LETTER_SECONDS * (len(word) + 1)
+
+
+def _is_unmutes_own(voice: str | None, model: LmInfo) -> bool:
+    """Whether Unmute asks for this voice of whatever model it finds, and this one has none such."""
+    has_them = any(name.startswith(_UNMUTES_VOICES) for name in model.speech.voices)
+    return voice == "missing" or (str(voice).startswith(_UNMUTES_VOICES) and not has_them)
 
 
 def _options(query: Mapping[str, str], model: LmInfo) -> dict[str, Any]:

@@ -101,7 +101,13 @@ export class Call {
     this.#result.uploadSize = upload && upload.size + (voiceFile?.size ?? 0);
     this.#socket = new LiveSocket({
       query: { model: model.model, auth_id: token, rate: source?.rate ?? "" },
-      setup: { ...setup, voice_bytes: voiceFile?.size ?? 0, file_bytes: upload?.size ?? 0 },
+      setup: {
+        ...setup,
+        voice_bytes: voiceFile?.size ?? 0,
+        voice_name: voiceFile?.name ?? "",
+        file_bytes: upload?.size ?? 0,
+        file_name: upload?.name ?? "",
+      },
       uploads: [voiceFile, upload].filter(Boolean),
       onEvent: (event) => this.#receive(event),
       onFailure: (error) => this.#end(error),

@@ -34,7 +34,7 @@ export class LiveSocket {
   // `onEvent` gets each of the server's events, and its speech as `{ type: "audio", pcm }`.
   constructor({ query, setup, uploads, onEvent, onFailure }) {
     const url = new URL("api/live", location.href.replace(/^http/, "ws"));
-    url.search = new URLSearchParams({ ...query, setup: 1 });
+    url.search = new URLSearchParams(query);
     for (const file of uploads) {
       for (let start = 0; start < file.size; start += UPLOAD_PART) {
         this.#parts.push(file.slice(start, start + UPLOAD_PART));

@@ -41,6 +41,8 @@ class TurnDetection:
             raise Refusal("turn detection must be server_vad or semantic_vad", param="type")
         if (eagerness := field(given, "eagerness", str, cls.eagerness)) not in _EAGERNESS_HEADS:
             raise Refusal("`eagerness` must be low, medium, high or auto", param="eagerness")
+        if given.get("idle_timeout_ms") is not None:
+            raise unsupported("a silent caller is never prompted", "idle_timeout_ms")
         return cls(
             kind,
             number_field(given, "threshold", cls.threshold, most=1),
@@ -102,7 +104,10 @@ class Config:
             )
             changes["voice"] = field(voice, "id", str, "") or None
         if "transcription" in heard:
-            model = field(field(heard, "transcription", dict, {}), "model", str, "")
+            transcription = field(heard, "transcription", dict, {})
+            if field(transcription, "prompt", str, ""):
+                raise unsupported("these speech-to-text models take no prompt", "prompt")
+            model = field(transcription, "model", str, "")
             changes["transcriber"] = None if heard["transcription"] is None else model
         detection = field(heard, "turn_detection", dict, {})
         if "turn_detection" in heard:
@@ -131,7 +136,7 @@ class Config:
             "object": "realtime.session",
             "model": model.model if model else self.model,
             "output_modalities": ["audio"],
-            "instructions": self.instructions,
+            "instructions": self.instructions if not model or model.HasField("personas") else "",
             "tools": [],
             "audio": {"input": heard, "output": spoken},
         }

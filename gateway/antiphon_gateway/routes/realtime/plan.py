@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from antiphon import InvalidInput
+from antiphon import InvalidInput, Unavailable
 from antiphon.transport.identity import is_same_codec
 from antiphon.transport.routing import LmInfo, is_named
 from antiphon_gateway.backend import Backend
@@ -29,6 +29,9 @@ class Plan:
 async def make_plan(backend: Backend, config: Config) -> Plan:
     """Raises `InvalidInput` if no model fits, or several. An unknown name goes by kind."""
     models = await backend.services.models()
+    for name in (config.model, config.transcriber):
+        if await backend.known(name) and not _known(name, models):
+            raise Unavailable(f"the model {str(name)[:80]!r} does not answer")
     transcribers = [model for model in models if model.HasField("transcription")]
     if config.type == "transcription":
         name = _known(config.transcriber, transcribers) or _known(config.model, transcribers)
