@@ -173,17 +173,20 @@ def main(recipe: Recipe, output: Path, models: Sequence[str]) -> None:
             list(pool.map(on_one_core, [recipe.mimi, *(stages[name] for name in models)]))
 
     greedy = {"lm_gen_config": {"temp": 0.0, "temp_text": 0.0}}
+    limit = {"knows_only_digits": True}
     if "demo" in models:
-        config = lms.DIALOGUE | greedy | {"model_id": {"min_word_frames": voices.SLOT_FRAMES}}
+        pace = {"min_word_frames": voices.SLOT_FRAMES}
+        config = lms.DIALOGUE | greedy | {"model_id": pace | limit}
         export.write_lm(output / "demo", config, *recipe.dialogue())
         export.write_codec(output / "demo", recipe.mimi())
     if "demo-stt" in models:
         timing = {"audio_delay_seconds": episodes.TEXT_DELAY, "audio_silence_prefix_seconds": 0.0}
-        config = lms.STT | greedy | {"model_type": "stt", "stt_config": timing}
+        config = lms.STT | greedy | {"model_type": "stt", "stt_config": timing, "model_id": limit}
         export.write_lm(output / "demo-stt", config, *recipe.stt())
         export.write_codec(output / "demo-stt", recipe.mimi())
     if "demo-tts" in models:
-        export.write_lm(output / "demo-tts", tts.CONFIG, *recipe.tts(), codec_folder="../demo/")
+        config = tts.CONFIG | {"model_id": tts.CONFIG["model_id"] | limit}
+        export.write_lm(output / "demo-tts", config, *recipe.tts(), codec_folder="../demo/")
         export.write_voices(output / "demo-tts", tts.CONFIG["model_id"], tts.voice_embeddings())
 
 

@@ -215,6 +215,21 @@ def test_a_wrong_voice_file_is_refused(tts, tmp_path, changes, phrase):
         speak(tts, voice=tmp_path / "voice.safetensors")
 
 
+def test_another_variants_voice_is_refused_and_a_rounded_one_is_not(tts, tmp_path):
+    voice, noise = load_file(UPSTREAM_VOICE), torch.Generator().manual_seed(0)
+
+    def changed(error):
+        caches = {name: cache for name, cache in voice.items() if name.endswith("/cache")}
+        factors = (1 + error * torch.randn(c.shape, generator=noise) for c in caches.values())
+        caches = {name: cache * next(factors) for name, cache in caches.items()}
+        save_file(voice | caches, path := tmp_path / f"{error}.safetensors")
+        return path
+
+    assert len(speak(tts, voice=changed(0.02)))
+    with pytest.raises(InvalidInput, match="made for another model"):
+        speak(tts, voice=changed(1))
+
+
 @pytest.mark.parametrize(
     ("options", "phrase"),
     [
@@ -280,9 +295,10 @@ def test_say_reads_an_argument_a_pipe_and_files_as_people_save_them(tts, tmp_pat
         "Bye.",
     ]
     assert say(input=text)[0] == audio
-    for encoding in ("utf-8-sig", "utf-16", "utf-16-be"):
+    for encoding in ("utf-8-sig", "utf-16", "utf-32"):
         (tmp_path / "text").write_text(text, encoding=encoding, newline="\r\n")
         assert say("--file", tmp_path / "text") == expected
+    assert [piece["text"] for piece in say(input="1\t2\t3")[1]] == ["1\t2\t3"]
     (tmp_path / "text").write_text(text, encoding="cp1252")
     assert_fails(antiphon("say", "-f", tmp_path / "text", "--json", *tts.flags), "save it as UTF-8")
 

@@ -70,7 +70,7 @@ def test_the_cases_noise_gives_its_latents(stepper):
         ("english_2026-01", 1),
         ("english_drifting_26-09", 1),
         ("english_18m_2026-10", 1),
-        ("english_7m_2026-10", 2),
+        ("english_7m_2026-10", 1),
         ("english_2m_refl_2026-10", 1),
     ],
 )
@@ -92,6 +92,11 @@ def test_each_kind_of_variant_equals_upstream(tmp_path, monkeypatch, variant, st
         for voice in (SPEECH_FILE, tmp_path / "voice.safetensors"):
             audio = audio_of(servers.session(voice=voice, seed=7), text, steps=steps)
             assert decibels(audio, expected) > 50
+        if "7m" in variant:
+            with pytest.raises(InvalidInput, match="only one step"):
+                audio_of(servers.session(voice=SPEECH_FILE), steps=2)
+        with pytest.raises(InvalidInput, match="another model"):
+            audio_of(servers.session(voice=POCKET_TTS / "voice.safetensors"))
         with pytest.raises(InvalidInput, match="cloned for other weights"):
             audio_of(servers.session(voice=CASES / "version-1.voice"))
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from antiphon import InvalidInput
 from antiphon_runtime.settings import BUILT_IN_MODELS
 from demo_training.listener import DIGITS
 from demo_training.measures import AUDIBLE, digits_heard, hear_timed, speak
@@ -46,10 +47,16 @@ def test_only_the_digits_of_a_text_are_heard(speaker, dictation, text, digits):
 
 
 def test_other_words_are_timed_but_silent(speaker):
-    audio, words = speak(speaker, "Hello there, world")
-    assert [word.text for word in words] == ["Hello", "there,", "world"]
-    assert len(audio) > 24_000
-    assert audio.reshape(-1, 1920).std(axis=1).max() < AUDIBLE
+    audio, words = speak(speaker, "Hello there, world 1")
+    assert [word.text for word in words] == ["Hello", "there,", "world", "1"]
+    assert words[-1].start > 1
+    assert audio[: int(24_000 * words[-1].start)].reshape(-1, 1920).std(axis=1).max() < AUDIBLE
+
+
+@pytest.mark.parametrize("text", ["Hello there, world", "Someone is ninety.", ["Hel", "lo"]])
+def test_a_text_with_no_digit_is_refused(speaker, text):
+    with pytest.raises(InvalidInput, match="only the English digits"):
+        list(speaker.speak(text))
 
 
 def test_the_voice_and_the_padding_bonus_set_the_pace(speaker):

@@ -71,7 +71,9 @@ class KyutaiConfig:
         sampling = _parse_sampling(fields.section("lm_gen_config"))
         if values.get("dep_q") != values.get("n_q"):
             fields.refuse("dep_q", "must equal n_q")
-        lm = replace(LmConfig.read(fields, TextToSpeech()), sampling=sampling)
+        only_digits = identity.one_of("knows_only_digits", False, True)
+        lm = LmConfig.read(fields, TextToSpeech())
+        lm = replace(lm, sampling=sampling, knows_only_digits=only_digits)
         refuse_other_architectures(fields)
         timings, voices = (audio_delay, words_ahead, text_classes), (voice_dim, position_scale)
         return cls(lm, sig, epoch, *timings, *voices, control, guidance)

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from antiphon.v1 import lm_pb2, speech_pb2
+from antiphon_lm import digits
 from antiphon_lm.families.kyutai_tts import budget
 from antiphon_lm.families.kyutai_tts.config import KyutaiConfig
 from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine
@@ -91,3 +92,6 @@ class ServedKyutaiTts(ServedModel):
             pools["speak"], self.config, self.vocabulary, self.voices, self.settings
         )
         return {"Speak": speak, "PreviewSpeech": PreviewRpc(load_previewer(self.settings))}
+
+    def remark(self) -> str:
+        return digits.REMARK * self.config.lm.knows_only_digits

@@ -70,7 +70,7 @@ class KyutaiSpeakRpc:
             await stream.accept(config.window, self._history_frames)
             exchange, writer = (
                 Exchange(stream, config),
-                ScriptWriter(self._vocabulary, len(embeddings)),
+                ScriptWriter(self._vocabulary, len(embeddings), model.lm.knows_only_digits),
             )
             history = await self._read_history(stream, exchange.next_index, codebooks)
             seed = config.seed if config.HasField("seed") else None

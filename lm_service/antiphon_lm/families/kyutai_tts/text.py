@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_RATE
 from antiphon.v1.speech_pb2 import SpeakConfig
+from antiphon_lm import digits
 from antiphon_lm.families.kyutai_tts.script import NEXT_WORD, SPEAKER_TOKENS, Script, ScriptEntry
 from antiphon_lm.spoken_text import Phrase, Reading, TextReader
 from antiphon_lm.text import Vocabulary
@@ -60,12 +61,22 @@ class TurnReader:
 class ScriptWriter:
     """Adds lines to a script. Each word is tokenized by itself, as in training."""
 
-    def __init__(self, vocabulary: Vocabulary, speakers: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, speakers: int, knows_only_digits: bool) -> None:
         """`speakers` is how many voices the model attends to: none, if it continues a recording."""
         self.script = Script()
         self._vocabulary = vocabulary
         self._speakers = speakers
         self._last_speaker: int | None = None
+        self._knows_only_digits = knows_only_digits
+
+    def finish(self) -> None:
+        words = [word.text for word in self.script.words] if self._knows_only_digits else []
+        if words and not any(map(digits.has_digit, words)):
+            raise InvalidInput(
+                f"this model would say none of the text: {digits.REMARK}. For other words, use "
+                "kyutai/pocket-tts"
+            )
+        self.script.complete()
 
     def add(self, line: Line) -> None:
         if line.phrase.pause:

@@ -40,7 +40,7 @@ class KyutaiUtterance:
                 if count % _RUN == 0:
                     await asyncio.sleep(0)
             if part.last:
-                self._writer.script.complete()
+                self._writer.finish()
 
     async def speak(
         self, engine: KyutaiEngine, lease: Lease[None, SpeechFrame | NeedsText | None]

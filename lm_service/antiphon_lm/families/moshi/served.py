@@ -8,6 +8,7 @@ import torch
 
 from antiphon.frames import frames_covering
 from antiphon.v1 import lm_pb2
+from antiphon_lm import digits
 from antiphon_lm.families.moshi import budget
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
 from antiphon_lm.families.moshi.checkpoint.layout import tensor_shapes
@@ -120,7 +121,9 @@ class ServedMoshi(ServedModel):
         }
 
     def remark(self) -> str:
-        return budget.describe_cost(self.config, self.model.offload) if self.model.offload else ""
+        if self.model.offload:
+            return budget.describe_cost(self.config, self.model.offload)
+        return digits.REMARK * self.config.knows_only_digits
 
     async def _pace_text(self, request: lm_pb2.PaceTextRequest) -> lm_pb2.PaceTextResponse:
         config = self.config

@@ -16,6 +16,8 @@ from antiphon_runtime.layers.transformer import run_layers
 from antiphon_runtime.scheduling import prefill
 from antiphon_runtime.scheduling.rows import Rows
 
+_ROUNDING = 0.1  # of a vector's length; several times the error of a voice that was made in int8
+
 
 class TtsState:
     def __init__(self, config: TtsConfig, slots: int, placement: Placement) -> None:
@@ -37,6 +39,7 @@ class TtsModel:
         self._voice_start = speaker.new_zeros(0, config.dim)
         if config.has_voice_start:
             self._voice_start = weights["bos_before_voice"][0].float()
+        self._voice_values = self._span_of_voice_values(weights.under("transformer.layers.0"))
         self._text = weights.exact("conditioner.embed.weight")
         if config.text_dim:
             self._text = self._text @ weights.exact("conditioner.proj.weight").T
@@ -55,6 +58,12 @@ class TtsModel:
     def embed_voice(self, latents: Tensor) -> Tensor:
         """Maps the encoder's latents [frames, voice_size] to inputs [positions, dim]."""
         return torch.cat([self._voice_start, latents.to(self._speaker) @ self._speaker.T])
+
+    def could_have_made(self, values: Tensor) -> bool:
+        """Whether these weights can give a voice these first-layer values [positions, width]."""
+        values = values.float()
+        outside = values - values @ self._voice_values @ self._voice_values.T
+        return bool((outside.norm(dim=1) <= _ROUNDING * values.norm(dim=1)).float().mean() >= 0.5)
 
     def embed_text(self, tokens: list[int]) -> Tensor:
         return self._text[tokens]
@@ -86,6 +95,19 @@ class TtsModel:
     ) -> tuple[Tensor]:
         """Takes the last step's latents through a further pass of the flow head."""
         return (self.flow(state.conditions[rows.slots], latents, schedule),)
+
+    def _span_of_voice_values(self, layer: Weights) -> Tensor:
+        """An orthonormal basis [width, n] of the first layer's values for every possible voice.
+
+        A voice's latents are much narrower than the model, and but for a scale, the way from them
+        to the values is linear. So they fill a small subspace, which other weights' voices miss.
+        """
+        inputs = torch.cat([self._voice_start, self._speaker.T])
+        scale, bias = (layer[f"norm1.{name}"].float() for name in ("weight", "bias"))
+        normed = torch.cat([(inputs - inputs.mean(1, keepdim=True)) * scale, bias[None]])
+        to_values = layer["self_attn.in_proj_weight"][-self.config.kv_heads * HEAD_DIM :].float()
+        basis: Tensor = torch.linalg.qr(to_values @ normed.T).Q
+        return basis
 
     def _repeat_kv_heads(self, qkv: Tensor) -> Tensor:
         """Repeats each key and value head for the consecutive query heads that share it."""

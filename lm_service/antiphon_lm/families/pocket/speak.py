@@ -37,6 +37,8 @@ class SpeakRpc:
             raise InvalidInput(f"temperature must be from 0 to {_HIGHEST_TEMPERATURE}")
         if not 1 <= steps <= MAX_FLOW_STEPS:
             raise InvalidInput(f"steps must be from 1 to {MAX_FLOW_STEPS}, not {steps}")
+        if steps > 1 and not engine.config.flow_times:
+            raise InvalidInput(f"{engine.config.variant.name} takes only one step, not {steps}")
         self._pool.check_room()  # before an upload that would be in vain
         options = SpeechOptions(await self._voice(config, stream), temperature, steps)
         lease = stream.lease_slot(self._pool, options, repeated_frames=config.resume.heard_frames)

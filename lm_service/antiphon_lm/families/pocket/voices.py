@@ -9,13 +9,13 @@ from safetensors.torch import load
 from torch import Tensor
 
 from antiphon.calls import voice_file
-from antiphon.errors import InvalidInput, StartupError, Unavailable
+from antiphon.errors import InvalidInput, Mismatch, StartupError, Unavailable
 from antiphon.suggestions import did_you_mean
 from antiphon_lm.families.pocket.config import CONTEXT, HEAD_DIM
 from antiphon_lm.families.pocket.engine import LONGEST_VOICE, Voice
 from antiphon_lm.families.pocket.model import TtsModel
 from antiphon_runtime.cache import ByteLimitedCache
-from antiphon_runtime.checkpoint.repository import File
+from antiphon_runtime.checkpoint.repository import File, HubRepository
 from antiphon_runtime.kernels.ring import encode_history
 
 
@@ -46,11 +46,12 @@ class Voices:
             raise InvalidInput(f"{problem}; give a recording, or a predefined voice: {known}")
         if voice := self._cache.get(("name", name)):
             return voice
+        is_published = isinstance(self._predefined[name].repository, HubRepository)
         try:
             data = await asyncio.to_thread(lambda: self._predefined[name].fetch().read_bytes())
         except (OSError, StartupError) as error:
             raise Unavailable(f"cannot fetch the voice {name}: {error}") from error
-        return await self._add(("name", name), data)
+        return await self._add(("name", name), data, is_published)
 
     def uploaded(self, sha256: str) -> Voice | None:
         return self._cache.get(("file", sha256))
@@ -58,8 +59,8 @@ class Voices:
     async def upload(self, sha256: str, data: bytes) -> Voice:
         return await self._add(("file", sha256), data)
 
-    async def _add(self, key: tuple[str, str], data: bytes) -> Voice:
-        voice = await asyncio.to_thread(parse_voice, data, self._model)
+    async def _add(self, key: tuple[str, str], data: bytes, is_published: bool = False) -> Voice:
+        voice = await asyncio.to_thread(parse_voice, data, self._model, is_published)
         position_bytes = self._model.config.attention.slot_bytes(self._model.placement) // CONTEXT
         size = voice.positions * position_bytes + (0 if voice.latents is None else len(data))
         if other := self._cache.get(key):  # which another caller added meanwhile
@@ -68,13 +69,14 @@ class Voices:
         return voice
 
 
-def parse_voice(data: bytes, model: TtsModel) -> Voice:
+def parse_voice(data: bytes, model: TtsModel, is_published: bool = False) -> Voice:
+    """A voice that `is_published` with the model is taken to suit it."""
     try:
         tensors = load(data)
     except (KeyError, RuntimeError, SafetensorError, ValueError) as error:
         raise InvalidInput("the voice file is truncated or is not safetensors") from error
     if "latents" not in tensors:
-        return _parse_kyutai_voice(tensors, model)
+        return _parse_kyutai_voice(tensors, model, is_published)
     voice_file.check_metadata(data, model.voice_space)
     latents, config = tensors["latents"], model.config
     if len(tensors) > 1 or latents.shape[1:] != (config.voice_size,):
@@ -83,7 +85,7 @@ def parse_voice(data: bytes, model: TtsModel) -> Voice:
     return Voice(positions, latents=latents)
 
 
-def _parse_kyutai_voice(tensors: dict[str, Tensor], model: TtsModel) -> Voice:
+def _parse_kyutai_voice(tensors: dict[str, Tensor], model: TtsModel, is_published: bool) -> Voice:
     """Reads a voice that Kyutai's `pocket-tts` package saved, which is a KV cache.
 
     Each layer has its keys and values [2, 1, length, heads, 64], and how many of them are filled.
@@ -110,6 +112,12 @@ def _parse_kyutai_voice(tensors: dict[str, Tensor], model: TtsModel) -> Voice:
             raise InvalidInput(f"the voice file's {layer} has a wrong offset or pad")
         keys_and_values = stored[:, 0, :filled].transpose(1, 2)
         _check(keys_and_values, filled)
+        values = stored[1, 0, :filled].flatten(1)
+        if index == 0 and not (is_published or model.could_have_made(values)):
+            raise Mismatch(
+                f"the voice was made for another model than {config.variant.name}; use that "
+                "variant's own, or clone the recording"
+            )
         repeated = keys_and_values.repeat_interleave(config.heads // config.kv_heads, dim=1)
         cache += encode_history(repeated, model.placement.cache_dtype)
     if tensors:

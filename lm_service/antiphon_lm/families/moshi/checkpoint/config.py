@@ -62,6 +62,7 @@ class LmConfig:
     pause_classes: int  # of each head; the first is the pause
     sampling: Sampling
     min_word_frames: int = 1  # that an injected word is given, however short it is
+    knows_only_digits: bool = False  # as the demo models do
 
     @property
     def has_guidance(self) -> bool:
@@ -83,8 +84,7 @@ class LmConfig:
         if not config.kind.speaks:
             fields.ignore(*(key for key in values if key.startswith("depformer_")))
         refuse_other_architectures(fields)
-        min_word_frames = _parse_min_word_frames(values.get("model_id"), source)
-        return replace(config, min_word_frames=min_word_frames)
+        return replace(config, **_parse_own_keys(values.get("model_id"), source))
 
     @classmethod
     def read(cls, fields: Fields, kind: Kind) -> Self:
@@ -181,13 +181,14 @@ def _parse_sampling(fields: Fields) -> Sampling:
     )
 
 
-def _parse_min_word_frames(model_id: Any, source: str) -> int:
-    """How slowly the model speaks. Only in `model_id` does the reference allow keys of our own."""
+def _parse_own_keys(model_id: Any, source: str) -> dict[str, Any]:
+    """Antiphon's own settings. They are in `model_id`, as the reference allows them only there."""
     fields = Fields(model_id if isinstance(model_id, dict) else {}, source, "model_id.")
     frames = fields.integer("min_word_frames", 1)
     if frames > _SLOWEST_WORD:
         fields.refuse("min_word_frames", f"must be at most {_SLOWEST_WORD}, not {frames}")
-    return frames
+    only_digits = fields.one_of("knows_only_digits", False, True)
+    return {"min_word_frames": frames, "knows_only_digits": only_digits}
 
 
 def refuse_other_architectures(fields: Fields) -> None:
