@@ -83,7 +83,10 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Serve Kyutai's Moshi family of speech models over gRPC, and call them."""
+    """Serve Kyutai's Moshi family of speech models over gRPC, and call them.
+
+    To try it with no download: `antiphon serve --model demo --web`
+    """
 
 
 def main() -> None:

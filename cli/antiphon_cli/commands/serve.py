@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 from antiphon.errors import InvalidInput, StartupError
 from antiphon.options import Precision
 from antiphon_cli.commands import server_options
+from antiphon_cli.commands.default_model import check_default_suits
 from antiphon_cli.commands.server_options import OPERATIONS, flag
 from antiphon_cli.processes.child import Parent
 from antiphon_cli.processes.service import run_service
@@ -22,9 +23,14 @@ def serve(
         Literal["codec", "lm"] | None, Argument(help="Run only this service. Default: both.")
     ] = None,
     model: Annotated[
-        list[str],
-        flag("model", "A checkpoint's folder, file or hub id, or a demo's name. Repeat for more."),
-    ] = [DEFAULT_MODEL],  # noqa: B006 - the parser copies it
+        list[str] | None,
+        flag(
+            "model",
+            "A folder, file or hub id; repeat for more. On a CPU, try `kyutai/stt-1b-en_fr` to "
+            "transcribe, `kyutai/pocket-tts` to speak, or `demo` to talk. Default: Moshi 7B, a "
+            "16 GB download that needs a GPU.",
+        ),
+    ] = None,
     host: server_options.Host = Settings.host,
     codec_port: Annotated[int, flag("codec-port", "0 takes any free port.")] = 50051,
     lm_port: Annotated[int, flag("lm-port", "Of the first LM; 0 takes any free port.")] = 50052,
@@ -92,7 +98,7 @@ def serve(
     meet: Annotated[bool, Option("--meet", hidden=True)] = False,  # plan memory with the siblings
 ) -> None:
     """Serve a model, or several: the codec service and each LM service in a process of its own."""
-    models = _models(model)
+    models = _models(model) if model else [DEFAULT_MODEL]
     arguments: dict[str, Any] = context.params | {"model": models[0]}
     if web and tls_cert and not (tls_ca or tls_client_ca):
         raise InvalidInput(
@@ -116,6 +122,8 @@ def serve(
         raise InvalidInput(
             "one service, a revision and a checkpoint's files each go with one --model"
         )
+    if not model and service != "codec":
+        check_default_suits(lm)
     if service is not None:
         run_service(service, settings[service], log_level, Parent() if child else None, meet)
     if codec_port == lm_port != 0:

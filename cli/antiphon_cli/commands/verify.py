@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from typer import Argument, Context, Option
 
 from antiphon_cli.commands import options, server_options
+from antiphon_cli.commands.default_model import check_default_suits
 from antiphon_cli.io.inputs import sample_frames
 from antiphon_runtime.settings import DEFAULT_MODEL, Settings
 
@@ -15,7 +16,9 @@ from antiphon_runtime.settings import DEFAULT_MODEL, Settings
 def verify(
     context: Context,
     audio: Annotated[Path | None, Argument(help="Speech for it to hear. Default: digits.")] = None,
-    model: server_options.Model = DEFAULT_MODEL,
+    model: Annotated[
+        str | None, server_options.flag("model", "A folder, file or hub id. Default: Moshi 7B.")
+    ] = None,
     precision: Annotated[
         Literal["bfloat16", "int16", "int8", "int4"], Option(help="The precision to check.")
     ] = "int8",
@@ -38,8 +41,15 @@ def verify(
 
     overrides = server_options.overrides_in(context.params)
     settings = Settings(
-        model, slots=1, precision=reference, device=device, overrides=overrides, prompt_cache=0
+        model or DEFAULT_MODEL,
+        slots=1,
+        precision=reference,
+        device=device,
+        overrides=overrides,
+        prompt_cache=0,
     )
+    if not model:
+        check_default_suits(settings)
     results = compare_precisions(
         settings, replace(settings, precision=precision), sample_frames(audio, seconds)
     )
