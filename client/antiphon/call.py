@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Generator
 from typing import Any, Self
 
 from antiphon.results import Chunk
-from antiphon.steering import CallControls, Delivery, Injection
+from antiphon.steering import CallControls, Injection
 from antiphon.threads import iterate_blocking, run_blocking_if_able
 
 
@@ -22,18 +22,16 @@ class _Steerable:
 
         An `interruptible` text is cancelled if the caller talks over it.
         """
-        injection = Injection(text, interruptible)
-        self._controls.check_room()
-        self._controls.add(Delivery(injection))
+        self._controls.add(injection := Injection(text, interruptible))
         return injection
 
     def mute(self, on: bool = True) -> None:
         """Keeps the model silent, though listening, until released. Injected text waits."""
-        self._controls.is_muted_itself = bool(on)
+        self._controls.is_muted = bool(on)
 
 
 class AsyncCall(_Steerable, AsyncGenerator[Chunk, None]):
-    """An asynchronous generator of one call's chunks. `Call` is its blocking twin."""
+    """An asynchronous generator of one call's chunks. `Call` is the blocking form."""
 
     def __init__(
         self, id: str, controls: CallControls, chunks: AsyncGenerator[Chunk, None]
@@ -67,7 +65,7 @@ class AsyncCall(_Steerable, AsyncGenerator[Chunk, None]):
         return await self._chunks.athrow(*exception)
 
     def close(self) -> Awaitable[None]:
-        """Ends the call, from any task; one that is reading it stops. Await it to see that done."""
+        """Ends the call, from any task; one that is reading it stops. Await it for free slots."""
         self._controls.end()
         if self._closing is None:
             self._closing = asyncio.create_task(self._close())
@@ -93,10 +91,10 @@ class AsyncCall(_Steerable, AsyncGenerator[Chunk, None]):
 class Call(_Steerable, Generator[Chunk, None, None]):
     """A generator of one call's chunks. Closing or dropping it ends the call."""
 
-    def __init__(self, twin: AsyncCall) -> None:
-        super().__init__(twin.id, twin._controls)
-        self._twin = twin
-        self._chunks = iterate_blocking(twin)
+    def __init__(self, call: AsyncCall) -> None:
+        super().__init__(call.id, call._controls)
+        self._async = call
+        self._chunks = iterate_blocking(call)
 
     def send(self, value: None) -> Chunk:
         return self._chunks.send(value)
@@ -106,7 +104,7 @@ class Call(_Steerable, Generator[Chunk, None, None]):
 
     def close(self) -> None:
         """Ends the call and frees its slots, from any thread; one that is reading it stops."""
-        run_blocking_if_able(self._twin.aclose)
+        run_blocking_if_able(self._async.aclose)
 
     def __enter__(self) -> Self:
         return self

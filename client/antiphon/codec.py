@@ -1,6 +1,5 @@
 """The client of the codec service."""
 
-import os
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from typing import Any, TypeAlias, cast
 
@@ -10,10 +9,11 @@ from numpy.typing import ArrayLike
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
 from antiphon.calls.bulk import priority_of
-from antiphon.calls.codec_streams import DecodeStream, EncodeStream
-from antiphon.client import AsyncClient, Deployment
+from antiphon.calls.codec_streams import DecodeStream, EncodeStream, samples_of
+from antiphon.client import AsyncClient
 from antiphon.errors import InvalidInput
 from antiphon.frames import Codes, Samples
+from antiphon.hosting.deployment import Deployment, Models
 from antiphon.options import checked_integer
 from antiphon.security import Tls
 from antiphon.threads import iterate
@@ -25,13 +25,13 @@ CodeBlocks: TypeAlias = Iterable[ArrayLike] | AsyncIterable[ArrayLike]
 
 
 class AsyncCodec(AsyncClient):
-    """Turns audio into Mimi codes and back. `Codec` is its blocking twin."""
+    """Turns audio into Mimi codes and back. `Codec` is the blocking form."""
 
     def __init__(
         self,
         address: str | None = None,
         *,
-        model: str | os.PathLike[str] | None = None,
+        model: Models | None = None,
         token: str | None = None,
         tls: Tls | bool | None = None,
         resume_timeout: float | None = None,
@@ -39,7 +39,7 @@ class AsyncCodec(AsyncClient):
         super().__init__(Deployment({CODEC: address}, model, None, token, tls, resume_timeout))
 
     async def info(self) -> codec_pb2.CodecServiceGetInfoResponse:
-        info, *_ = await (await self._deployment.codec()).describe()
+        info, *_ = await (await self._context.codec()).describe()
         return cast(codec_pb2.CodecServiceGetInfoResponse, info)
 
     async def encode(
@@ -72,10 +72,10 @@ class AsyncCodec(AsyncClient):
         """Yields each frame's codes [codebooks] as soon as its audio is in."""
         count = checked_integer("codebooks", codebooks, least=1)
         source = AudioSource(pcm, sample_rate, encoding)
-        async with self._new_pipeline(priority=priority_of(pcm)) as pipeline:
-            encoder = await EncodeStream(pipeline, await self._deployment.codec(), count).open()
+        async with self._context.new_pipeline(priority=priority_of(pcm)) as pipeline:
+            encoder = EncodeStream(pipeline, await self._context.codec(), count)
+            await encoder.open(pipeline.deliver, pipeline.end)
             pipeline.start(encoder.send_all(source.frames()))
-            pipeline.start(encoder.deliver_all())
             async for frame in pipeline.results():
                 yield np.array(frame.codes, dtype=np.int64)
 
@@ -85,21 +85,20 @@ class AsyncCodec(AsyncClient):
 
         async def send_all(frame: CodeFrame | None) -> None:
             while frame is not None:
-                decoder.decode(frame)
+                decoder.send(frame)
                 await pipeline.admit()
                 frame = await anext(frames, None)
             decoder.end()
 
-        async with self._new_pipeline(priority=priority_of(codes)) as pipeline:
+        async with self._context.new_pipeline(priority=priority_of(codes)) as pipeline:
             # The stream's codebook count is that of its first frame.
             if (first := await anext(frames, None)) is None:
                 return
-            codec = await self._deployment.codec()
-            decoder = await DecodeStream(pipeline, codec, len(first.codes)).open()
+            decoder = DecodeStream(pipeline, await self._context.codec(), len(first.codes))
+            await decoder.open(pipeline.deliver, pipeline.end)
             pipeline.start(send_all(first))
-            pipeline.start(decoder.deliver_all())
-            async for _, samples in pipeline.results():
-                yield samples
+            async for audio in pipeline.results():
+                yield samples_of(audio)
 
 
 def _code_rows(block: Any, least_axes: int = 1) -> Codes:

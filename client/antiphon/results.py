@@ -1,7 +1,7 @@
 """What a session yields."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ class Chunk:
     data: bytes = b""  # `audio` in the call's output rate and encoding
     heard: "list[Event]" = field(default_factory=list)  # of the caller, with `transcribe=True`
     words: "list[Word]" = field(default_factory=list)  # that this chunk completes, in Kyutai TTS
+    caller_is_talking: bool = False  # in the frame that this answers, by its loudness
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,11 @@ class Marker:
 
 
 Event: TypeAlias = Word | TurnEnd | Marker
+
+
+class Heard(NamedTuple):
+    """What one frame of a transcription brings."""
+
+    chunk: Chunk | None
+    events: list[Event]
+    seconds: float  # of the audio, transcribed so far

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-import grpc
-
 from antiphon.errors import InvalidInput
 
 
@@ -30,9 +28,6 @@ class Tls:
         names = ("CA", "CERT", "KEY", "SERVER_NAME")
         values = [os.environ.get(f"ANTIPHON_TLS_{name}") or None for name in names]
         return cls(*values) if values[0] or os.environ.get("ANTIPHON_TLS") == "1" else None
-
-    def credentials(self) -> grpc.ChannelCredentials:
-        return grpc.ssl_channel_credentials(*self.read())
 
     def read(self) -> tuple[bytes | None, ...]:
         """The contents of the authorities', the key's and the certificate's files."""

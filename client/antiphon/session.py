@@ -4,40 +4,32 @@ import contextlib
 import copy
 import os
 from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, Unpack
 
 from antiphon.atomic_files import atomic_file, check_distinct
 from antiphon.audio.output import OutputFormat
 from antiphon.audio.samples import Encoding
-from antiphon.audio.source import AudioSource, Pcm
+from antiphon.audio.source import Pcm
 from antiphon.call import AsyncCall
-from antiphon.calls.audio_call import AudioCall, CallOptions
-from antiphon.calls.bulk import priority_of
-from antiphon.calls.feeder import Feeder, MarkerFeeder
-from antiphon.calls.listener import Listener
-from antiphon.calls.needs import CallKind, listener_need, need_of
-from antiphon.calls.persona import Persona
-from antiphon.calls.session_options import SessionOptions
-from antiphon.calls.speak_stream import SpeakStream, check_speaks_text
-from antiphon.calls.speech_call import Text, check_text, speech_chunks
-from antiphon.client import AsyncClient, Deployment, Models
+from antiphon.calls.needs import CallKind, need_of
+from antiphon.calls.session_options import CallOptions
+from antiphon.calls.speak_stream import check_speaks_text
+from antiphon.calls.speech_call import Text, speak, speech_config
+from antiphon.calls.stream_call import StreamCall
+from antiphon.calls.transcription_job import TranscriptionJob
+from antiphon.client import AsyncClient
 from antiphon.errors import InvalidInput
-from antiphon.options import checked_integer, checked_number, checked_text
-from antiphon.results import Chunk, Event
+from antiphon.hosting.deployment import Deployment, Models
+from antiphon.results import Chunk, Event, Heard
 from antiphon.security import Tls
-from antiphon.steering import CallControls, Injection, SessionControls
-from antiphon.transcription.job import TranscriptionJob
-from antiphon.transcription.recognizer import Recognizer
+from antiphon.steering import CallControls
 from antiphon.transcription.turns import TurnRule
-from antiphon.transport.identity import check_codec, is_same_codec
-from antiphon.transport.metadata import checked_call_id, new_call_id
-from antiphon.transport.routing import LmInfo, Need, Route, Router, is_named, list_models
+from antiphon.transport.identity import is_same_codec
+from antiphon.transport.routing import LmInfo, Router, is_named, list_models
 from antiphon.transport.services import CODEC, LM
 from antiphon.v1 import codec_pb2, lm_pb2
-from antiphon.v1.speech_pb2 import SpeakConfig
+from antiphon.wire.metadata import checked_call_id, new_call_id
 
 
 class Info(NamedTuple):
@@ -45,14 +37,8 @@ class Info(NamedTuple):
     lm: lm_pb2.LmServiceGetInfoResponse
 
 
-class Heard(NamedTuple):
-    chunk: Chunk | None
-    events: list[Event]
-    seconds: float  # of the audio, transcribed so far
-
-
 class AsyncSession(AsyncClient):
-    """Calls a model through a codec service and an LM service. `Session` is its blocking twin.
+    """Calls a model through a codec service and an LM service. `Session` is the blocking form.
 
     Each `stream`, `transcribe` or `speak` is a new call, and several may run at once. Where
     the addresses lead to several models, a call goes to the one that can serve it. If more than one
@@ -63,21 +49,11 @@ class AsyncSession(AsyncClient):
             `ANTIPHON_CODEC` and `ANTIPHON_LM`, then `localhost:50051` and `localhost:50052`.
         model: A folder or hub id, or a list of them, which the session runs itself until closed.
         precision: That of the LM which the session runs.
-        temperature, text_temperature: 0 is greedy. Unset, these take the model's defaults.
-        top_k, text_top_k: 0 admits every token. Unset, these take the model's defaults.
-        guidance: Classifier-free guidance, for Hibiki and Kyutai TTS.
-        pad_mult: Multiplies the probability of padding by e to this power; higher talks less.
-        repetition_penalty, repetition_penalty_context: Make the last text tokens, 64 by default,
-            less likely to come again. A penalty of 1 is none.
-        seed: Fixes the random draws of each call.
-        max_frames: Ends each call after this many frames.
-        voice: The name of one of the model's voices, or a recording's or a voice's file.
-            A `VoiceName` is never taken for a file.
-        prompt: The role for PersonaPlex to play.
         token: The services' bearer token. The default is `ANTIPHON_TOKEN`.
         tls: A `Tls`, or True to trust the system's authorities. The default is `ANTIPHON_TLS_*`.
         resume_timeout: Seconds that a call whose server is gone looks for another; 15 by default.
             0 turns resuming off, and keeps no history.
+        options: The voice, the prompt and the sampling of each call; see `CallOptions`.
     """
 
     def __init__(
@@ -87,61 +63,31 @@ class AsyncSession(AsyncClient):
         *,
         model: Models | None = None,
         precision: str | None = None,
-        temperature: float | None = None,
-        text_temperature: float | None = None,
-        top_k: int | None = None,
-        text_top_k: int | None = None,
-        guidance: float | None = None,
-        pad_mult: float | None = None,
-        repetition_penalty: float | None = None,
-        repetition_penalty_context: int | None = None,
-        seed: int | None = None,
-        max_frames: int | None = None,
-        voice: str | os.PathLike[str] | None = None,
-        prompt: str | None = None,
         token: str | None = None,
         tls: Tls | bool | None = None,
         resume_timeout: float | None = None,
+        **options: Unpack[CallOptions],
     ) -> None:
-        addresses = {CODEC: codec, LM: lm}
-        super().__init__(Deployment(addresses, model, precision, token, tls, resume_timeout))
-        self._options = SessionOptions(
-            temperature=temperature,
-            text_temperature=text_temperature,
-            top_k=top_k,
-            text_top_k=text_top_k,
-            guidance=guidance,
-            pad_mult=pad_mult,
-            repetition_penalty=repetition_penalty,
-            repetition_penalty_context=repetition_penalty_context,
-            seed=seed,
-            max_frames=max_frames,
-            voice=voice,
-            prompt=prompt,
+        deployment = Deployment(
+            {CODEC: codec, LM: lm}, model, precision, token, tls, resume_timeout
         )
-        self._controls = SessionControls()
+        super().__init__(deployment, options)
 
-    def with_options(self, **options: Any) -> Self:
+    def with_options(self, **options: Unpack[CallOptions]) -> Self:
         """A session on the same services, with another voice, prompt, sampling or `max_frames`.
 
         Closing it ends only its own calls.
         """
-        session = copy.copy(self)
-        AsyncClient.__init__(session, self._deployment, is_borrowed=True)
-        session._options, session._controls = replace(self._options, **options), SessionControls()
+        session, own = copy.copy(self), self._context
+        AsyncClient.__init__(session, own.deployment, own.options.given | options, is_borrowed=True)
         return session
-
-    async def close(self) -> None:
-        """Ends this session's open calls, and stops any services that it started."""
-        self._controls.close()
-        await super().close()
 
     async def info(self, model: str | None = None) -> Info:
         """What an LM service and its codec service say of their models and their free slots.
 
         Of several models, it describes the one that is named, or else the first.
         """
-        codecs = await (await self._deployment.codec()).describe()
+        codecs = await (await self._context.codec()).describe()
         models = await self.models()
         if not (lm := next((one for one in models if is_named(one, model)), None)):
             raise InvalidInput(
@@ -154,11 +100,12 @@ class AsyncSession(AsyncClient):
         return await (await self.router()).describe()
 
     async def router(self) -> Router:
-        return await self._deployment.router()
+        return await self._context.deployment.router()
 
     async def find_model(self, call: CallKind, model: str | None = None) -> LmInfo:
         """The model that a "stream", "transcribe" or "speak" call would go to."""
-        return (await self._route(need_of(call, model, self._options.has_persona))).info
+        need = need_of(call, model, self._context.options.has_persona)
+        return (await self._context.route(need)).info
 
     def stream(
         self,
@@ -189,46 +136,10 @@ class AsyncSession(AsyncClient):
             bulk: Whether the call yields to live ones, and queues for a slot. Unset, a file or a
                 whole array yields, and unless the call is a dialogue, it queues too.
         """
-        if transcribe and pcm is None:
-            raise InvalidInput("a one-way call has no caller to transcribe")
-        if turns and not transcribe:
-            raise InvalidInput("turns are found in the caller's words; add transcribe=True")
-        call_id, controls = checked_call_id(id), CallControls(self._controls)
-        config, output = (
-            self._options.generate_config(pcm is None),
-            OutputFormat(output_rate, output_encoding),
-        )
-        options = CallOptions(config, None, self._options.max_frames, controls, output)
-
-        async def chunks() -> AsyncGenerator[Chunk, None]:
-            with self._controls.running(controls):
-                source = None if pcm is None else AudioSource(pcm, sample_rate, encoding)
-                codec = await self._deployment.codec()
-                lm = await self._route(
-                    need_of("stream", model, self._options.has_persona, pcm is None)
-                )
-                priority = priority_of(pcm, bulk, lm.info.kind == lm_pb2.MODEL_KIND_DIALOGUE)
-                async with self._new_pipeline(call_id, priority) as pipeline:
-                    feeder, listener = Feeder(lm.info, source.frames()) if source else None, None
-                    if transcribe and source:
-                        stt = await self._route_listener(lm.info, transcribe)
-                        listener = Listener(pipeline, stt, turns)
-                        feeder = MarkerFeeder(lm.info, source, listener.transcriber, stt.info)
-                    own = replace(options, persona=await self._persona_for(lm.info))
-                    call = await AudioCall.open(pipeline, codec, lm, own, listener)
-                    async for chunk in call.chunks(feeder):
-                        yield chunk
-
-        return AsyncCall(call_id, controls, chunks())
-
-    def inject(self, text: str, *, interruptible: bool = False) -> Injection:
-        """As a call's `inject`, but for every running `stream` call, or else for the next one."""
-        self._controls.inject(injection := Injection(text, interruptible))
-        return injection
-
-    def mute(self, on: bool = True) -> None:
-        """Keeps the model silent, though listening, in every `stream` call until released."""
-        self._controls.muted = bool(on)
+        call_id, controls = checked_call_id(id), CallControls()
+        output = OutputFormat(output_rate, output_encoding)
+        call = StreamCall(pcm, sample_rate, encoding, transcribe, turns, output, bulk, model)
+        return AsyncCall(call_id, controls, call.run(self._context, call_id, controls))
 
     async def transcribe(
         self,
@@ -275,7 +186,7 @@ class AsyncSession(AsyncClient):
                 if on_progress:
                     on_progress(seconds)
 
-    async def transcribe_frames(
+    def transcribe_frames(
         self,
         pcm: Pcm,
         sample_rate: float | None = None,
@@ -292,19 +203,12 @@ class AsyncSession(AsyncClient):
 
         With `split` or `parallel` there are several calls, and never a chunk.
         """
-        new_pipeline = partial(self._new_pipeline, checked_call_id(id))
         job = TranscriptionJob(
             pcm, sample_rate, encoding, split=split, parallel=parallel, bulk=bulk
         )
-        codec, lm = await self._deployment.codec(), await self._route(need_of("transcribe", model))
-        persona = await self._persona_for(lm.info)
-        options = CallOptions(self._options.transcribe_config(), persona, self._options.max_frames)
-        reports = job.run(Recognizer(codec, lm, options, turns, new_pipeline))
-        async with contextlib.aclosing(reports):
-            async for chunk, events, seconds, _ in reports:
-                yield Heard(chunk, events, seconds)
+        return job.run(self._context, turns, model, checked_call_id(id))
 
-    async def speak(
+    def speak(
         self,
         text: Text,
         *,
@@ -334,70 +238,25 @@ class AsyncSession(AsyncClient):
             second_voice: The other voice of a dialogue, in which `<turn/>` changes the speaker.
             output_rate, output_encoding: Of each chunk's `data`, as for `stream`.
         """
-        check_text(text)
-        call_id, output = checked_call_id(id), OutputFormat(output_rate, output_encoding)
-        options, config = self._options, self._options.speak_config()
-        config.MergeFrom(
-            SpeakConfig(
-                steps=checked_integer("steps", steps, least=1),
-                keep_digits=not spell_numbers,
-                keep_markup=not clean,
-                language=checked_text("language", language or ""),
-                guidance=checked_number("guidance", guidance),
-                padding_bonus=checked_number("padding_bonus", padding_bonus),
-                codebooks=checked_integer("codebooks", codebooks, least=1),
-                second_voice=checked_text("second_voice", second_voice or ""),
-            )
+        config = speech_config(
+            steps=steps,
+            spell_numbers=spell_numbers,
+            clean=clean,
+            language=language,
+            guidance=guidance,
+            padding_bonus=padding_bonus,
+            codebooks=codebooks,
+            second_voice=second_voice,
         )
-        codec, lm = await self._deployment.codec(), await self._route(need_of("speak", model))
-        check_speaks_text(lm.info)
-        if options.prompt:
-            raise InvalidInput(f"{lm.info.model} takes no prompt; give the text to `speak`")
-        held_voice = options.held_voice
-        if (name := options.voice_name(lm.info.speech)) is not None:
-            config.voice_name, held_voice = name, None
-        async with self._new_pipeline(call_id) as pipeline:
-            speaker = SpeakStream(pipeline, lm, codec, config, held_voice)
-            async for chunk in speech_chunks(
-                pipeline, speaker, codec, text, options.max_frames, output
-            ):
-                yield chunk
+        output = OutputFormat(output_rate, output_encoding)
+        return speak(self._context, text, config, output, model, checked_call_id(id))
 
     async def save_voice(self, path: str | os.PathLike[str], *, model: str | None = None) -> None:
         """Clones the recording that is this session's voice, and saves it for use as a `voice`."""
-        if (voice := self._options.held_voice) is None:
+        if (voice := self._context.options.held_voice) is None:
             raise InvalidInput("there is no recording to clone; give its file as the voice")
         check_distinct(Path(path), voice.path)
         check_speaks_text(lm := await self.find_model("speak", model))
-        await voice.announce(lm, await self._deployment.codec(), new_call_id())
+        await voice.announce(lm, await self._context.codec(), new_call_id())
         with atomic_file(Path(path)) as file:
             file.write(voice.data)
-
-    async def _route(self, need: Need) -> Route:
-        return await (await self._deployment.router()).route(need)
-
-    async def _route_listener(self, speaker: LmInfo, transcribe: bool | str) -> Route:
-        if not speaker.output_codebooks:
-            raise InvalidInput(
-                f"{speaker.model} does not speak, so `transcribe=True` has no conversation to "
-                "follow; list a dialogue model too, or call `transcribe`"
-            )
-        stt = await self._route(
-            listener_need(speaker, transcribe if isinstance(transcribe, str) else None)
-        )
-        check_codec(
-            stt.info.codec, speaker.codec, stt.info.model, f"one encoder with {speaker.model}"
-        )
-        return stt
-
-    async def _persona_for(self, lm: LmInfo) -> Persona | None:
-        """The session's voice and prompt, which a model that cannot take them will refuse.
-
-        A transcription has no voice. So it leaves them to any other model here that takes them.
-        """
-        options, models = self._options, (await self.router()).models
-        has_taker = any(
-            other.HasField("personas") or (other.HasField("speech") and not options.prompt)
-            for other in models
-        )
-        return None if lm.HasField("transcription") and has_taker else options.persona

@@ -1,11 +1,12 @@
-"""What a program tells its calls while they run: text to say, and to be silent."""
+"""What a program tells a call while it runs: text to say, and to be silent."""
 
 import asyncio
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from antiphon.errors import InvalidInput
@@ -27,8 +28,7 @@ class Injection:
         self.text = checked_injection(text)
         self.interruptible = interruptible
         self._lock = threading.RLock()
-        self._calls = 0  # that have yet to say it
-        self._has_begun = self._was_spoken = False
+        self._has_begun = False
         self._outcome: Future[InjectionState] = Future()
 
     @property
@@ -66,108 +66,55 @@ class Injection:
                 self._outcome.set_result(state)
 
 
-class Delivery:
-    """An injection's way through one call. A session's injection may have several."""
+@dataclass(eq=False)
+class QueuedText:
+    """An injection in its call's queue, with how far the model has been taken through it."""
 
-    def __init__(self, injection: Injection) -> None:
-        self.injection = injection
-        self.tokens: deque[int] | None = None  # that are left to force, once the LM has paced them
-        self.frames_held = self.frames_forced = 0
-        self._has_ended = False
-        with injection._lock:
-            injection._calls += 1
+    injection: Injection
+    tokens: deque[int] | None = None  # that are left to force, once the LM has paced them
+    frames_held: int = 0  # while it waited for them
+    frames_forced: int = 0
 
     @property
     def is_over(self) -> bool:
-        return self._has_ended or self.injection.cancelled
+        return self.injection.state in ("spoken", "cancelled")
 
-    def begin(self) -> None:
+    def note_handed_over(self, is_last: bool) -> None:
+        """Says that a chunk with one of its tokens has gone to the caller."""
         self.injection._has_begun = True
-
-    def end(self, spoken: bool) -> None:
-        injection = self.injection
-        with injection._lock:
-            if not self._has_ended:
-                self._has_ended = True
-                injection._calls -= 1
-                injection._was_spoken |= spoken
-            if not injection._calls:
-                injection._settle("spoken" if injection._was_spoken else "cancelled")
+        if is_last:
+            self.injection._settle("spoken")
 
 
 class CallControls:
     """One call's mute and injections. Any thread may use them."""
 
-    def __init__(self, session: "SessionControls | None" = None) -> None:
-        self.is_muted_itself = False
-        self.deliveries: tuple[Delivery, ...] = ()  # in order; replaced, never changed in place
+    def __init__(self) -> None:
+        self.is_muted = False
+        self.texts: tuple[QueuedText, ...] = ()  # in order; replaced, never changed in place
         self.on_injection: Callable[[], object] = bool
-        self._session = session
         self._lock = threading.RLock()  # the collector may end a call from within any code
         self._has_ended = False
 
-    @property
-    def muted(self) -> bool:
-        return self.is_muted_itself or bool(self._session and self._session.muted)
-
-    def check_room(self) -> None:
-        if sum(not delivery.is_over for delivery in self.deliveries) >= _MAX_WAITING:
-            raise InvalidInput(f"{_MAX_WAITING} injections are waiting already")
-
-    def add(self, *deliveries: Delivery, first: bool = False) -> None:
+    def add(self, injection: Injection) -> None:
         with self._lock:
-            merged = (*deliveries, *self.deliveries) if first else (*self.deliveries, *deliveries)
-            self.deliveries = tuple(delivery for delivery in merged if not delivery.is_over)
+            self.prune()
+            if len(self.texts) >= _MAX_WAITING:
+                raise InvalidInput(f"{_MAX_WAITING} injections are waiting already")
+            self.texts += (QueuedText(injection),)
             if self._has_ended:
                 self.end()
             else:
                 self.on_injection()
 
     def prune(self) -> None:
-        """Forgets the deliveries that are over."""
+        """Forgets the texts that are over."""
         with self._lock:
-            self.deliveries = tuple(one for one in self.deliveries if not one.is_over)
+            self.texts = tuple(text for text in self.texts if not text.is_over)
 
     def end(self) -> None:
         """Cancels what has not been spoken, and whatever is injected from now on."""
         with self._lock:
-            self._has_ended, unspoken, self.deliveries = True, self.deliveries, ()
-        for delivery in unspoken:
-            delivery.end(spoken=False)
-
-
-class SessionControls:
-    """A session's mute and injections, which reach all of its calls. Any thread may use them."""
-
-    def __init__(self) -> None:
-        self.muted = False
-        self._lock = threading.Lock()
-        self._calls: list[CallControls] = []
-        self._unclaimed = CallControls()  # holds what is injected while no call is running
-
-    def inject(self, injection: Injection) -> None:
-        with self._lock:
-            calls = self._calls or [self._unclaimed]
-            for call in calls:
-                call.check_room()
-            for call, delivery in [(call, Delivery(injection)) for call in calls]:
-                call.add(delivery)
-
-    @contextlib.contextmanager
-    def running(self, call: CallControls) -> Iterator[None]:
-        with self._lock:
-            call.add(*self._unclaimed.deliveries, first=True)
-            self._unclaimed = CallControls()
-            self._calls.append(call)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._calls.remove(call)
-            call.end()
-
-    def close(self) -> None:
-        """Cancels the injections that no call has taken."""
-        with self._lock:
-            unclaimed, self._unclaimed = self._unclaimed, CallControls()
-        unclaimed.end()
+            self._has_ended, unspoken, self.texts = True, self.texts, ()
+        for text in unspoken:
+            text.injection.cancel()

@@ -3,14 +3,14 @@
 from typing import Any
 
 from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE
-from antiphon.v1 import codec_pb2
+from antiphon.transport.services import CODEC
 from antiphon_runtime.serving.service import Service
 
 
 class CodecService(Service):
     """Serves a codec whose pools are named `encode` and `decode`."""
 
-    descriptor = codec_pb2.DESCRIPTOR.services_by_name["CodecService"]
+    descriptor = CODEC.descriptor
 
     def describe(self) -> Any:
         info = super().describe()

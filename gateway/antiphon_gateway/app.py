@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
 from antiphon import AsyncSession, Error
-from antiphon.transport.metadata import CALL_ID, is_call_id, new_call_id
+from antiphon.wire.metadata import CALL_ID, is_call_id, new_call_id
 from antiphon_gateway.access import AccessPolicy, token_of
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.errors import http_status, without_internals

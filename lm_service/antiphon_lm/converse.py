@@ -1,9 +1,8 @@
 """`Converse`: the client library, run inside the LM service on a thin client's behalf."""
 
-import itertools
 from collections.abc import AsyncGenerator
 
-from antiphon.calls.audio_call import AudioCall, CallOptions
+from antiphon.calls.audio_call import AudioCall, AudioCallOptions
 from antiphon.calls.feeder import Feeder
 from antiphon.calls.pipeline import MAX_FRAMES_IN_FLIGHT, Pipeline
 from antiphon.errors import InvalidInput
@@ -13,6 +12,7 @@ from antiphon.transport.replicas import Replicas
 from antiphon.transport.routing import Route
 from antiphon.transport.services import CODEC
 from antiphon.v1 import lm_pb2
+from antiphon.wire.mailbox import Mailbox
 from antiphon_lm.in_process import ThisProcess
 from antiphon_runtime.serving.frame_streams import parse_audio
 from antiphon_runtime.serving.service import Service
@@ -29,16 +29,20 @@ async def converse(stream: ServerStream, service: Service) -> None:
         raise InvalidInput(f"{min(misplaced)} is for Generate, not for Converse")
     if config.HasField("max_frames") and not config.max_frames:
         raise InvalidInput("max_frames must be at least 1; leave it unset for no limit")
-    options = CallOptions(config, max_frames=config.max_frames or None)
+    options = AudioCallOptions(config, max_frames=config.max_frames or None)
     config.ClearField("max_frames")  # the call enforces it, so that a silence prefix is not counted
     codec = Replicas(CODEC, settings.codec, Security.of(settings.access.token, settings.codec_tls))
     lm = Route(service.describe(), ThisProcess(service))
 
+    unread = Mailbox()  # of at most the window
+
+    async def read() -> None:
+        await stream.read_frames(lambda frame: unread.put(parse_audio(frame)))
+        unread.put(None)
+
     async def frames() -> AsyncGenerator[Samples, None]:
-        for index in itertools.count():
-            if (frame := await stream.read_frame(index)) is None:
-                return
-            yield parse_audio(frame)
+        while (samples := await unread.get()) is not None:
+            yield samples
 
     async def answer() -> None:
         async for chunk in call.chunks(Feeder(lm.info, frames())):
@@ -49,10 +53,11 @@ async def converse(stream: ServerStream, service: Service) -> None:
                 text_token=chunk.text_token,
                 pause=chunk.pause.tolist(),
             )
-            await stream.write_frame(frame)
+            stream.write_frame(frame)
+            await stream.drain()
 
     async with Pipeline(stream.call_id, stream.priority) as pipeline:
-        call = await AudioCall.open(pipeline, codec, lm, options)
+        await (call := AudioCall(pipeline, codec, lm, options)).open()
         stream.lag = lambda: pipeline.lag
-        await stream.accept(MAX_FRAMES_IN_FLIGHT)
-        await stream.run(answer())
+        stream.accept(MAX_FRAMES_IN_FLIGHT)
+        await stream.run(answer(), read())

@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-import grpc
+from google.protobuf.message import Message
 
 from antiphon.errors import Unavailable
 from antiphon.security import Security
-from antiphon.transport.metadata import Metadata
 from antiphon.transport.replicas import Result
 from antiphon.transport.servers import Server
 from antiphon.transport.services import LM
+from antiphon.wire.metadata import Metadata
+from antiphon.wire.stream import Link, Sink
 from antiphon_runtime.serving.service import Service
 
 
@@ -37,49 +37,8 @@ class _LocalServer(Server):
         self.info = service.describe()
         self._service = service
 
-    def start(self, rpc: str, metadata: Metadata) -> Any:
-        to_server, to_client = _Pipe(), _Pipe()
-
-        async def serve() -> None:
-            try:
-                context: Any = _PipeEnd(to_server, to_client, metadata)
-                await self._service.serve_stream(rpc, None, context)
-            finally:
-                to_client.put_nowait(None)
-
-        return _PipeEnd(to_client, to_server, metadata, asyncio.create_task(serve()).cancel)
-
-
-_Pipe = asyncio.Queue[Any]  # the pipeline's window bounds it
-
-
-class _PipeEnd:
-    """One end of a stream within this process. It acts as a gRPC call, or as a server's context."""
-
-    def __init__(
-        self,
-        incoming: _Pipe,
-        outgoing: _Pipe,
-        metadata: Metadata,
-        cancel: Callable[[], object] = bool,
-    ) -> None:
-        self.cancel = cancel
-        self._incoming, self._outgoing, self._metadata = incoming, outgoing, metadata
-
-    def invocation_metadata(self) -> Metadata:
-        return self._metadata
-
-    async def read(self) -> Any:
-        if isinstance(message := await self._incoming.get(), Exception):
-            raise message
-        return message
-
-    async def write(self, message: Any) -> None:
-        self._outgoing.put_nowait(message)
-
-    async def done_writing(self) -> None:
-        self._outgoing.put_nowait(None)
-
-    async def abort(self, status: grpc.StatusCode, details: str, trailing: Any = ()) -> None:
-        metadata = grpc.aio.Metadata(), grpc.aio.Metadata(*trailing)
-        self._outgoing.put_nowait(grpc.aio.AioRpcError(status, *metadata, details))
+    def open(self, rpc: str, metadata: Metadata, request: Message, sink: Sink) -> Link:
+        (writable := asyncio.Event()).set()  # the pipeline bounds the answers
+        stream = self._service.open_stream(rpc, dict(metadata), sink, writable)
+        stream.put(request)
+        return stream

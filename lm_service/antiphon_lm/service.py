@@ -4,6 +4,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from antiphon.transport.services import LM
 from antiphon.v1 import lm_pb2
 from antiphon_lm.converse import converse
 from antiphon_runtime.serving.served_model import Rpc
@@ -13,7 +14,7 @@ from antiphon_runtime.serving.service import Service
 class LmService(Service):
     """Serves its model's RPCs, and `Converse` for any model that serves `Generate`."""
 
-    descriptor = lm_pb2.DESCRIPTOR.services_by_name["LmService"]
+    descriptor = LM.descriptor
 
     def describe(self) -> Any:
         info = super().describe()

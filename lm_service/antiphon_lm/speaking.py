@@ -45,7 +45,7 @@ class VoiceUploads:
 
 
 async def _read_file(file: speech_pb2.VoiceFile, stream: ServerStream) -> bytes:
-    await stream.write(send_voice=speech_pb2.SendVoice())
+    stream.write(send_voice=speech_pb2.SendVoice())
     data, digest = bytearray(), hashlib.sha256()
     while len(data) < file.size:
         request = await stream.read()
@@ -91,7 +91,8 @@ class Exchange:
         """Numbers a frame, and sends it once the window has room."""
         await self.wait_until(lambda: self.next_index < self._allowed, "read no answer")
         frame.index, self.next_index = self.next_index, self.next_index + 1
-        await self._stream.write_frame(frame)
+        self._stream.write_frame(frame)
+        await self._stream.drain()
 
     async def wait_until(self, condition: Callable[[], bool], lapse: str = "sent no text") -> None:
         """Waits for the caller's messages to make a condition true, or for it to be idle."""

@@ -80,17 +80,6 @@ def test_an_injection_says_how_far_it_has_got_and_can_be_waited_for(servers):
         assert (third.wait(), last.wait()) == ("cancelled", "cancelled")
 
 
-def test_a_sessions_injection_is_spoken_once_all_its_calls_have_said_it(servers):
-    with servers.session(**GREEDY) as session:
-        calls = [Live(session) for _ in range(2)]
-        for live in calls:
-            live.said(1)
-        injection = session.inject("the fox")
-        for live, state in zip(calls, ["speaking", "spoken"], strict=True):
-            assert "the fox" in live.said(20)
-            assert injection.state == state
-
-
 def test_only_an_interruptible_text_yields_to_the_caller(servers):
     with servers.session(**GREEDY) as session:
         for interruptible in (True, False):

@@ -291,7 +291,7 @@ def test_a_session_runs_its_own_services_at_a_lower_precision(unforked, tmp_path
 
 
 def test_a_fault_in_a_streams_writer_ends_its_call(servers, monkeypatch):
-    async def write(*_):
+    def write(*_):
         raise ZeroDivisionError
 
     monkeypatch.setattr(FrameStream, "_write", write)

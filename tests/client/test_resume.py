@@ -126,8 +126,8 @@ def broken(running, monkeypatch):
 
 def test_the_random_stream_and_injected_text_carry_over(broken):
     def call(session):
-        session.inject("héllo wörld " * 8)
-        return session.stream(LONG.ravel())
+        (steered := session.stream(LONG.ravel())).inject("héllo wörld " * 8)
+        return steered
 
     assert_same(*broken(MOSHI, call, [1, 2, 9, 30, 31, 60, 80], seed=5))
 

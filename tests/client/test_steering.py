@@ -150,10 +150,9 @@ def said(chunks):
 
 def test_injections_are_said_in_order_at_a_speaking_pace(servers):
     with servers.session(**GREEDY) as session:
-        session.inject("the fox, né")
-        live = LiveCall(session)
+        (live := LiveCall(session)).call.inject("the fox, né")
         chunks = live.run(3)
-        session.inject("over the dog.")
+        live.call.inject("over the dog.")
         chunks += live.run(60)
     assert said(chunks).startswith(" the fox, né over the dog.")
     assert 0 in [chunk.text_token for chunk in chunks[:1]]
@@ -165,8 +164,8 @@ def test_a_cancelled_injection_stops_and_the_next_one_follows(servers):
     with servers.session(**GREEDY) as session:
         live = LiveCall(session)
         live.run(2)
-        long = session.inject("the dog " * 50)
-        session.inject("fox")
+        long = live.call.inject("the dog " * 50)
+        live.call.inject("fox")
         chunks = live.run(12)
         long.cancel()
         chunks += live.run(30)
@@ -175,15 +174,15 @@ def test_a_cancelled_injection_stops_and_the_next_one_follows(servers):
     assert "dog" not in said(chunks[14:])
 
 
-def test_mute_silences_one_session_until_released_and_holds_injections(servers):
+def test_mute_silences_one_call_until_released_and_holds_injections(servers):
     with servers.session(**GREEDY) as session:
         live = LiveCall(session)
         assert said(live.run(5))
-        session.mute(True)
-        session.inject("the fox")
+        live.call.mute(True)
+        live.call.inject("the fox")
         muted = live.run(20)
         assert tokens_of(servers.session(**GREEDY).stream(SPEECH)) == expected_tokens(MOSHI)
-        session.mute(False)
+        live.call.mute(False)
         released = live.run(15)
     assert not said(muted)
     assert not any(chunk.audio.any() for chunk in muted)
@@ -193,21 +192,21 @@ def test_mute_silences_one_session_until_released_and_holds_injections(servers):
 
 
 def test_what_cannot_be_injected(servers, stt):
-    session = servers.session()
+    call = servers.session().stream(SPEECH)
     for text in ("", " \n", "a" * 4001, 7, "\ud800"):
         with pytest.raises(InvalidInput, match="the text to inject"):
-            session.inject(text)
+            call.inject(text)
     with pytest.raises(InvalidInput, match="waiting already"):
         for _ in range(100):
-            session.inject("again")
-    (session := stt.session()).inject("hello")
+            call.inject("again")
+    (call := stt.session().stream(SPEECH)).inject("hello")
     with pytest.raises(InvalidInput, match="does not speak"):
-        next(session.stream(SPEECH))
+        next(call)
 
 
 def test_cancelled_injections_are_not_kept(servers):
-    session, injections = servers.session(), weakref.WeakSet()
+    call, injections = servers.session().stream(SPEECH), weakref.WeakSet()
     for _ in range(1000):
-        injections.add(injection := session.inject("again"))
+        injections.add(injection := call.inject("again"))
         injection.cancel()
     assert len(injections) <= 2

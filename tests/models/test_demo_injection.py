@@ -55,7 +55,7 @@ def test_a_cancelled_injection_stops_and_the_interruption_is_read_back(running):
 
 def test_every_word_is_heard_if_the_cancellation_comes_between_two(running):
     with running("demo").session() as session:
-        call, injection = SteeredCall(session), session.inject("9 6 6 8 1 2 3")
+        injection = (call := SteeredCall(session)).stream.inject("9 6 6 8 1 2 3")
         speech = call.wait_for_injection() + call.wait(4 * SLOT_FRAMES - 2)
         injection.cancel()
         outcome = call.finish([9, 6, 6, 8], speech + call.wait(30), turn(2, 6)[0])
@@ -65,8 +65,8 @@ def test_every_word_is_heard_if_the_cancellation_comes_between_two(running):
 
 def test_a_one_way_call_says_what_is_injected(running):
     with running("demo").session(max_frames=60) as session:
-        session.inject("6 0 8")
-        reply = Reply.of(list(session.stream(None)))
+        (call := session.stream(None)).inject("6 0 8")
+        reply = Reply.of(list(call))
     assert digits_heard(running("demo-stt").session(), reply.audio) == [6, 0, 8]
 
 

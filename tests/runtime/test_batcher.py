@@ -43,7 +43,7 @@ class Sums:
         """Keeps the model thread inside a step of this seat's, so that work piles up."""
         self.may_step.clear()
         self.stepping.clear()
-        await seat.put(0)
+        seat.put(0)
         await asyncio.to_thread(self.stepping.wait)
 
 
@@ -58,9 +58,9 @@ def run(scenario, *engines):
     asyncio.run(main())
 
 
-async def put(seat, frames):
+def put(seat, frames):
     for frame in frames:
-        await seat.put(frame)
+        seat.put(frame)
 
 
 async def take(seat, count):
@@ -73,8 +73,8 @@ def test_ready_streams_share_a_step_and_stalled_ones_are_left_out():
     async def scenario(pool):
         first, _stalled, third, fourth = (pool.take(100 * n) for n in range(4))
         await engine.hold(first)
-        await put(fourth, [4])
-        await put(third, [3])
+        put(fourth, [4])
+        put(third, [3])
         engine.may_step.set()
         assert await take(third, 1) + await take(fourth, 1) == [203, 304]
 
@@ -90,7 +90,7 @@ def test_frames_that_come_in_a_burst_share_a_step(monkeypatch):
         seats, pool._step_seconds = [pool.take(0) for _ in range(3)], 600
         for seat in seats:
             await asyncio.sleep(0.02)
-            await seat.put(1)
+            seat.put(1)
         await take(seats[0], 1)
 
     run(scenario, engine)
@@ -103,7 +103,7 @@ def test_a_backlog_goes_many_frames_at_a_time():
     async def scenario(pool):
         seat = pool.take(0)
         await engine.hold(seat)
-        await put(seat, [1] * 23)
+        put(seat, [1] * 23)
         engine.may_step.set()
         assert await take(seat, 24) == list(range(24))
 
@@ -117,8 +117,8 @@ def test_a_live_frame_goes_first_and_bulk_steps_stay_short_while_it_is_connected
     async def scenario(pool):
         bulk, live = pool.take(0), pool.take(0)
         await engine.hold(bulk)
-        await put(bulk, [1] * 9)
-        await put(live, [1])
+        put(bulk, [1] * 9)
+        put(live, [1])
         engine.may_step.set()
         await take(bulk, 10)
 
@@ -134,8 +134,8 @@ def test_pools_take_turns():
         flood, first, seat = flooded_pool.take(0), other_pool.take(0), other_pool.take(0)
         first.release()  # it only gave the other stream a slot number of its own
         await flooded.hold(flood)
-        await put(flood, [1] * 20)
-        await put(seat, [1])
+        put(flood, [1] * 20)
+        put(seat, [1])
         flooded.may_step.set()
         await take(flood, 21)
 
@@ -162,10 +162,10 @@ def test_a_slot_reused_during_a_step_starts_afresh():
     async def scenario(pool):
         old = pool.take(1000)
         await engine.hold(old)
-        await put(old, [500])
+        put(old, [500])
         old.release()
         new = pool.take(7)
-        await put(new, [1])
+        put(new, [1])
         new.finish()
         engine.may_step.set()
         assert [answer async for answer in new] == [8]
@@ -173,15 +173,14 @@ def test_a_slot_reused_during_a_step_starts_afresh():
     run(scenario, engine)
 
 
-def test_a_stream_that_never_reads_stops_at_the_window_and_holds_nobody_up():
+def test_a_stream_that_never_reads_holds_nobody_up():
     async def scenario(pool):
         deaf, other = pool.take(0), pool.take(0)
-        flood = asyncio.create_task(put(deaf, [1] * 1000))
+        put(deaf, [1] * deaf.window)
         for total in range(1, 3 * MAX_UNANSWERED_FRAMES):
-            await other.put(1)
+            other.put(1)
             assert await anext(other) == total
         assert engine.totals[deaf.slot] == MAX_UNANSWERED_FRAMES
-        flood.cancel()
 
     run(scenario, engine := Sums())
 
@@ -189,10 +188,10 @@ def test_a_stream_that_never_reads_stops_at_the_window_and_holds_nobody_up():
 def test_a_failed_step_fails_its_streams_and_no_others():
     async def scenario(pool):
         doomed, other = pool.take(0), pool.take(0)
-        await doomed.put("not a number")
+        doomed.put("not a number")
         with pytest.raises(Error, match="model step failed"):
             await anext(doomed)
-        await other.put(5)
+        other.put(5)
         assert await anext(other) == 5
 
     run(scenario, Sums())
@@ -204,8 +203,8 @@ def test_streams_that_shared_a_failed_step_are_told_and_then_go_one_at_a_time():
     async def scenario(pool):
         seats = [pool.take(0) for _ in range(2)]
         await engine.hold(seats[0])
-        await put(seats[0], ["not a number"])
-        await put(seats[1], [1])
+        put(seats[0], ["not a number"])
+        put(seats[1], [1])
         engine.may_step.set()
         with pytest.raises(Error) as failure:
             await anext(seats[1])
@@ -216,9 +215,9 @@ def test_streams_that_shared_a_failed_step_are_told_and_then_go_one_at_a_time():
         ordinary, *suspects = pool.take(0), *(pool.take(0, suspect_after=0) for _ in range(2))
         await engine.hold(ordinary)
         engine.steps.clear()
-        await put(suspects[0], ["not a number"])
-        await put(suspects[1], [1] * 6)
-        await put(ordinary, [1] * 6)
+        put(suspects[0], ["not a number"])
+        put(suspects[1], [1] * 6)
+        put(ordinary, [1] * 6)
         engine.may_step.set()
         with pytest.raises(Error) as failure:
             await anext(suspects[0])
@@ -237,9 +236,9 @@ def test_work_that_is_queued_among_frames_runs_between_steps_in_its_place():
     async def scenario(pool):
         seat = pool.take(0)
         await engine.hold(seat)
-        await put(seat, [1])
+        put(seat, [1])
         seat.prepare(lambda alone: engine.reset(seat.slot, 100) or True)
-        await put(seat, [2])
+        put(seat, [2])
         engine.may_step.set()
         assert await take(seat, 3) == [0, 1, 102]
 
@@ -256,7 +255,7 @@ def test_streams_that_join_stall_and_leave_each_get_their_own_sums(seed):
             seat = pool.take(total)
             for _ in range(chance.randrange(8)):
                 frames = [chance.randrange(10) for _ in range(chance.choice([1, 1, 2, 30]))]
-                await put(seat, frames)
+                put(seat, frames)
                 if chance.random() < 0.15:
                     break  # leaves with frames in flight
                 sums = [total := total + frame for frame in frames]
@@ -293,15 +292,15 @@ def test_a_preparation_alternates_with_live_steps_and_its_frames_wait():
         live = pool.take(0)
         await engine.hold(live)
         joining, leaving = pool.take(2), pool.take(50)
-        await put(joining, [10])
-        await put(live, [1, 1, 1])
+        put(joining, [10])
+        put(live, [1, 1, 1])
         leaving.release()
         engine.may_step.set()
         assert await take(joining, 1) == [12]
         assert await take(live, 4) == [0, 1, 2, 3]
         for seat in (live, joining):
             seat.release()
-        await put(alone := pool.take(1), [0])
+        put(alone := pool.take(1), [0])
         await take(alone, 1)
 
     run(scenario, engine)

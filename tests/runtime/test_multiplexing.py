@@ -9,14 +9,13 @@ import grpc
 import pytest
 
 from antiphon import AsyncSession
-from antiphon.transport.outbox import MAX_MESSAGE_BYTES, PartOutbox
-from antiphon.transport.servers import Server
 from antiphon.v1 import codec_pb2, common_pb2
 from antiphon.v1.multiplex_pb2 import MultiplexRequest
 from antiphon.v1.multiplex_pb2_grpc import MultiplexServiceStub
-from helpers import FRAMES, GREEDY, Feed, assert_matches_case, wait_until
+from antiphon.wire.outbox import MAX_MESSAGE_BYTES, PartOutbox
+from helpers import FRAMES, GREEDY, MOSHI, Feed, RawStream, assert_matches_case, wait_until
 
-INVALID, BUSY = grpc.StatusCode.INVALID_ARGUMENT.value[0], 8
+CANCELLED, INVALID, BUSY = 1, 3, 8
 CONFIG = codec_pb2.EncodeRequest(config={}).SerializeToString()
 
 
@@ -95,6 +94,14 @@ def test_a_stream_that_overruns_its_window_is_ended(shared):
     assert "sent ahead" in shared.end_of(0).message
 
 
+def test_a_stream_on_its_own_rpc_may_send_far_ahead(servers):
+    with RawStream(servers, "Decode") as stream:
+        stream.send(config={})
+        for index in range(200):
+            stream.send(frame={"index": index, "codes": [0] * 8})
+        assert [frame.index for frame in stream.end()] == list(range(200))
+
+
 def test_each_stream_has_its_own_slot(shared, servers):
     assert all(shared.open(stream) for stream in range(8))
     shared.send(opening(8))
@@ -104,14 +111,31 @@ def test_each_stream_has_its_own_slot(shared, servers):
     assert shared.open(9)
 
 
-@pytest.mark.parametrize("is_on", [True, False])
-def test_calls_give_the_same_either_way_and_a_stalled_one_holds_none_up(
-    servers, monkeypatch, is_on
-):
-    monkeypatch.setenv("ANTIPHON_MULTIPLEX", str(int(is_on)))
-    own_rpcs, start = [], Server.start
-    monkeypatch.setattr(Server, "start", lambda *given: own_rpcs.append(1) or start(*given))
+def test_a_cancellation_is_confirmed_once_the_slot_is_free(shared, servers):
+    assert shared.open(0)
+    shared.send(*({"stream": stream, "cancel": {"confirm": True}} for stream in (0, 7)))
+    assert shared.end_of(0).code == shared.end_of(7).code == CANCELLED
+    assert servers.taken_slots() == [0, 0, 0]
 
+
+@pytest.mark.parametrize("closes", ["call", "session"])
+def test_closing_returns_once_the_slots_are_free(running, closes):
+    servers = running(MOSHI)
+
+    async def run():
+        for _ in range(20):
+            session = AsyncSession(servers.codec, servers.lm)
+            calls = [session.stream(itertools.cycle(FRAMES)) for _ in range(8)]
+            await asyncio.gather(*map(anext, calls))
+            await asyncio.gather(
+                *(one.close() for one in (calls if closes == "call" else [session]))
+            )
+
+    asyncio.run(run())
+    assert servers.taken_slots() == [0, 0, 0]
+
+
+def test_a_stalled_call_holds_no_other_up(servers):
     async def hear(call):
         return [chunk async for chunk in call]
 
@@ -124,7 +148,6 @@ def test_calls_give_the_same_either_way_and_a_stalled_one_holds_none_up(
 
     for chunks in asyncio.run(run()):
         assert_matches_case(chunks)
-    assert len(own_rpcs) == (0 if is_on else 15)
 
 
 @pytest.mark.parametrize("seed", range(5))

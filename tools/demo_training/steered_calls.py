@@ -41,14 +41,13 @@ class SteeredCall:
     """A call that hears only what it is given, so that the steering lands on a known frame."""
 
     def __init__(self, session: Session) -> None:
-        self.session = session
         self._line: SimpleQueue[Samples | None] = SimpleQueue()
-        self._chunks = session.stream(self._pieces())
+        self.stream = session.stream(self._pieces())
 
     def hear(self, audio: Samples) -> list[Chunk]:
         """Takes whole frames."""
         self._line.put(audio)
-        return [next(self._chunks) for _ in range(len(audio) // FRAME_SAMPLES)]
+        return [next(self.stream) for _ in range(len(audio) // FRAME_SAMPLES)]
 
     def wait(self, frames: int) -> list[Chunk]:
         return self.hear(np.zeros(frames * FRAME_SAMPLES, dtype=np.float32))
@@ -68,13 +67,13 @@ class SteeredCall:
     def say(self, *texts: str, words: int) -> list[Chunk]:
         """Injects the texts, and hears them out."""
         for text in texts:
-            self.session.inject(text)
+            self.stream.inject(text)
         return self.wait_for_injection() + self.wait(words * SLOT_FRAMES + _WATCHED)
 
     def finish(self, expected: list[int], speech: list[Chunk], next_turn: Samples) -> Outcome:
         read_back = Reply.of(self.hear(next_turn))
         self._line.put(None)
-        self._chunks.close()
+        self.stream.close()
         return Outcome(expected, Reply.of(speech).audio, read_back)
 
     def _pieces(self) -> Iterator[Samples]:
@@ -116,7 +115,7 @@ def as_numerals_among_other_words(call: SteeredCall, trial: Trial) -> Outcome:
 
 def while_the_caller_talks(call: SteeredCall, trial: Trial) -> Outcome:
     """What the caller says after the injection is read back, so that stretch is not judged."""
-    call.session.inject(trial.text)
+    call.stream.inject(trial.text)
     chunks = call.wait_for_injection() + call.hear_turn(trial.turn, 1)
     chunks += call.wait(int(reply_seconds(max(len(trial.digits), len(trial.turn[1]))) * FRAME_RATE))
     speech = chunks[: len(trial.digits) * SLOT_FRAMES + 1]
@@ -125,7 +124,7 @@ def while_the_caller_talks(call: SteeredCall, trial: Trial) -> Outcome:
 
 def cancelled_by_the_caller(call: SteeredCall, trial: Trial) -> Outcome:
     """The turn that must be read back is the very one that interrupts."""
-    (audio, said), injection = trial.next_turn, call.session.inject(" ".join([trial.text] * 9))
+    (audio, said), injection = trial.next_turn, call.stream.inject(" ".join([trial.text] * 9))
     cancel = int(said[0].start) + trial.reaction
     speech = call.wait_for_injection() + call.wait(len(trial.digits) * SLOT_FRAMES // 2)
     speech += call.hear(audio[: cancel * FRAME_SAMPLES])
@@ -141,9 +140,9 @@ def a_mute_alone(call: SteeredCall, trial: Trial) -> Outcome:
 
 
 def _hear_muted(call: SteeredCall, trial: Trial) -> None:
-    call.session.mute(True)
+    call.stream.mute(True)
     call.hear_turn(trial.turn, trial.reaction)
-    call.session.mute(False)
+    call.stream.mute(False)
 
 
 Scenario: TypeAlias = Callable[[SteeredCall, Trial], Outcome]

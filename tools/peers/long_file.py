@@ -10,9 +10,9 @@ import numpy as np
 import soundfile
 
 from antiphon import SAMPLE_RATE, Session, Word
+from antiphon.calls.transcription_job import USUAL_PARTS
 from antiphon.frames import Samples
 from antiphon.hosting.local import LocalServices
-from antiphon.transcription.job import USUAL_PARTS
 from peers.timing import Job, peak_resident_bytes
 
 _CLIPS = Path(__file__).parents[2] / "tests" / "clips"

@@ -33,6 +33,7 @@ from antiphon.transport.replicas import Replicas
 from antiphon.transport.services import CODEC, LM
 from antiphon.v1 import codec_pb2, lm_pb2
 from antiphon.v1.common_pb2 import AudioFrame
+from antiphon.wire.mailbox import Mailbox
 from antiphon_cli.io.inputs import sample_frames
 
 _SERVICE_CALLERS, _GATEWAY_CALLERS, _UPLOADS = 256, 8, (1, 8, 24)
@@ -179,13 +180,13 @@ async def _ticks(start: float, frames: int) -> AsyncIterator[int]:
 async def _our_stream(name: str, address: str, frame: Callable[[], Any]) -> AsyncIterator[Send]:
     async with Pipeline() as pipeline:
         replicas = Replicas(LM if name == "lm" else CODEC, address, Security(), resume_timeout=0)
+        answers = Mailbox()
         stream = await (
             GenerateStream(pipeline, replicas, lm_pb2.GenerateConfig())
             if name == "lm"
             else EncodeStream(pipeline, replicas, len(_CODES))
-        ).open()
-        answers = stream.answers()
-        yield lambda _: stream.send(frame()) or anext(answers)
+        ).open(answers.put, on_end=lambda: None)
+        yield lambda _: stream.send(frame()) or answers.get()
 
 
 @contextlib.asynccontextmanager

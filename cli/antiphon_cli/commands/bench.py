@@ -4,8 +4,8 @@ import contextlib
 import json
 import os
 import sys
-import time
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +20,7 @@ from antiphon_cli.io.outputs import check_output
 from antiphon_cli.io.terminal import note
 from antiphon_cli.load import report
 from antiphon_cli.load.callers import Load
-from antiphon_cli.load.trials import Trial, capacity, run_trial, search
+from antiphon_cli.load.trials import capacity, run_trial, search
 
 _SHAPES = (
     "moshi-7b, personaplex-7b, stt-1b, stt-2.6b, hibiki-1b, hibiki-2b, hibiki-zero-3b, "
@@ -71,10 +71,7 @@ def bench(
                 f"the services have room for {room} callers; ask for fewer, or raise --slots"
             )
 
-        def run(count: int) -> Trial:
-            _wait_for_slots(session, min(count, room))
-            return run_trial(load, count, deadline)
-
+        run = partial(run_trial, load, deadline_ms=deadline)
         trials, table = [], sys.stderr if as_json else sys.stdout
         print(report.HEADING, file=table)
         for trial in map(run, counts) if counts else search(run, room):
@@ -111,10 +108,3 @@ def _random_checkpoint(shape: str) -> Path:
 def _free_slots(session: Session) -> int:
     codec, lm = session.info()
     return min(lm.slots.free, codec.decode_slots.free, codec.encode_slots.free or lm.slots.free)
-
-
-def _wait_for_slots(session: Session, count: int, seconds: float = 10) -> None:
-    """Waits for free slots, as the last trial's are freed a moment after its callers leave."""
-    give_up = time.monotonic() + seconds
-    while _free_slots(session) < count and time.monotonic() < give_up:
-        time.sleep(0.05)

@@ -1,25 +1,25 @@
 """`antiphon say` and `antiphon clone`: text to speech, and voices for it."""
 
 import contextlib
+import inspect
 import json
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from antiphon import FRAME_RATE, Chunk, InvalidInput, Session
 from antiphon.audio.files import open_for_reading
 from antiphon.audio.source import is_pipe
-from antiphon.calls.speech_call import check_text
-from antiphon.options import check_speech_length, checked_integer, checked_number, checked_text
+from antiphon.calls.speech_call import check_text, speech_config
+from antiphon.options import check_speech_length
 from antiphon.printable import printable
 from antiphon.threads import run_blocking
 from antiphon.v1.lm_pb2 import SpeechPiece
-from antiphon.v1.speech_pb2 import SpeakConfig
 from antiphon_cli.commands import options
 from antiphon_cli.io.captions import open_captions
 from antiphon_cli.io.inputs import STANDARD_STREAM, is_live, standard_input
@@ -28,11 +28,13 @@ from antiphon_cli.io.speech_preview import preview_locally, preview_on_server
 from antiphon_cli.io.terminal import note
 from antiphon_cli.io.text_input import read_text
 
+_SPEECH_OPTIONS = inspect.signature(speech_config).parameters
 _text_option = partial(Option, rich_help_panel="Text")
 _kyutai_option = partial(Option, rich_help_panel="Kyutai TTS")
 
 
 def say(
+    context: Context,
     text: Annotated[str | None, Argument(help="What to say. Default: standard input.")] = None,
     file: Annotated[Path | None, Option("--file", "-f", help="Read the text from here.")] = None,
     output: Annotated[
@@ -95,16 +97,9 @@ def say(
     with contextlib.ExitStack() as stack:
         stack.callback(session.close)
         source = _read(stack, file) if text is None or text == STANDARD_STREAM else text
+        wording: dict[str, Any] = {name: context.params[name] for name in _SPEECH_OPTIONS}
         if dry_run:
-            config = SpeakConfig(
-                keep_digits=not spell_numbers,
-                keep_markup=not clean,
-                language=checked_text("language", language or ""),
-                guidance=checked_number("guidance", guidance),
-                padding_bonus=checked_number("padding_bonus", padding_bonus),
-                codebooks=checked_integer("codebooks", codebooks, least=1),
-                second_voice=checked_text("second_voice", second_voice or ""),
-            )
+            config = speech_config(**wording)
             check_text(whole := _whole(source))
             pieces = (
                 preview_locally(model, config, whole)
@@ -117,18 +112,7 @@ def say(
         sinks = open_sinks(stack, output, not is_saved if play is None else play)
         captions = subtitles and stack.enter_context(open_captions(subtitles, output or "", clean))
         by_word = as_json and session.find_model("speak", lm_name).speech.times_words
-        chunks = session.speak(
-            source,
-            steps=steps,
-            spell_numbers=spell_numbers,
-            clean=clean,
-            language=language,
-            guidance=guidance,
-            padding_bonus=padding_bonus,
-            codebooks=codebooks,
-            second_voice=second_voice,
-            model=lm_name,
-        )
+        chunks = session.speak(source, model=lm_name, **wording)
         for chunk in stack.enter_context(contextlib.closing(chunks)):
             for line in _json_lines(chunk, by_word) if as_json else ():
                 print(line, file=sys.stderr if output == STANDARD_STREAM else None, flush=True)

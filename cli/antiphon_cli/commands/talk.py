@@ -5,9 +5,10 @@ import json
 import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from antiphon import Chunk, InvalidInput, Session
+from antiphon.calls.session_options import CallOptions
 from antiphon.printable import printable
 from antiphon_cli.commands import options
 from antiphon_cli.io.inputs import (
@@ -27,6 +28,7 @@ def _sampling(help: str) -> object:
 
 
 def talk(
+    context: Context,
     audio: Annotated[
         str | None, Argument(help=f"{INPUT_HELP} Default: a pipe if there is one, else `mic`.")
     ] = None,
@@ -72,24 +74,8 @@ def talk(
     check_output(output, audio, voice)
     play = audio == MICROPHONE if play is None else play
     text_stream = sys.stderr if output == STANDARD_STREAM else sys.stdout
-    session = Session(
-        codec,
-        lm,
-        model=model,
-        precision=precision,
-        temperature=temperature,
-        text_temperature=text_temperature,
-        top_k=top_k,
-        text_top_k=text_top_k,
-        guidance=guidance,
-        pad_mult=pad_mult,
-        repetition_penalty=repetition_penalty,
-        repetition_penalty_context=repetition_penalty_context,
-        seed=seed,
-        max_frames=max_frames,
-        voice=voice,
-        prompt=prompt,
-    )
+    given = {name: context.params[name] for name in CallOptions.__annotations__}
+    session = Session(codec, lm, model=model, precision=precision, **given)
     with contextlib.ExitStack() as stack:
         stack.callback(session.close)
         if audio is None:

@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from antiphon import AsyncSession, InvalidInput, TurnRule
+from antiphon.calls.split_channels import checked_names
 from antiphon.transcription.formats import FormatName
-from antiphon.transcription.speakers import checked_names
 from antiphon_cli.commands import options
 from antiphon_cli.io.inputs import MICROPHONE, STANDARD_STREAM, default_input
 from antiphon_cli.io.transcript_batch import Batch, Choices

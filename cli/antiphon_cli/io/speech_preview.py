@@ -1,22 +1,19 @@
 """Finds out what a text-to-speech model would be given for a text, for `antiphon say --dry-run`."""
 
-import contextlib
 from pkgutil import resolve_name
 
-from antiphon import Error, InvalidInput
+from antiphon import InvalidInput
 from antiphon.calls.needs import need_of
-from antiphon.calls.speak_stream import check_speaks_text
+from antiphon.calls.speak_stream import PART_CHARACTERS, check_speaks_text
 from antiphon.security import Security
-from antiphon.transport.client_stream import ClientStream
 from antiphon.transport.replicas import Replicas
+from antiphon.transport.resumable import ClientStream
 from antiphon.transport.routing import Router
 from antiphon.transport.servers import Server
 from antiphon.transport.services import LM
 from antiphon.v1.lm_pb2 import PreviewSpeechRequest, SpeechPiece
 from antiphon.v1.speech_pb2 import SpeakConfig, TextPart
 from antiphon_runtime.settings import Settings
-
-_PART_CHARACTERS = 8000  # to fit in a message
 
 
 def preview_locally(model: str, config: SpeakConfig, text: str) -> list[SpeechPiece]:
@@ -36,25 +33,20 @@ async def preview_on_server(
     """Needs only the LM service, and none of its slots."""
 
     async def ask(server: Server) -> list[SpeechPiece]:
-        with contextlib.closing(ClientStream(server, "PreviewSpeech", [])) as stream:
-            await stream.write(PreviewSpeechRequest(config=config))
-            for start in range(0, len(text), _PART_CHARACTERS):
-                part = TextPart(text=text[start : start + _PART_CHARACTERS])
-                await stream.write(PreviewSpeechRequest(text=part))
-            await stream.finish()
-            pieces = []
-            while response := await stream.read():
-                pieces += [response.piece] if response.HasField("piece") else []
-            return pieces
+        stream = ClientStream(server, "PreviewSpeech", [], PreviewSpeechRequest(config=config))
+        for start in range(0, len(text), PART_CHARACTERS):
+            part = TextPart(text=text[start : start + PART_CHARACTERS])
+            stream.link.put(PreviewSpeechRequest(text=part))
+        stream.link.end()
+        pieces = []
+        while response := await stream.read():
+            pieces += [response.piece] if response.HasField("piece") else []
+        return pieces
 
     replicas = Replicas(LM, address, Security.of(None, None))
     try:
         route = await Router(replicas).route(need_of("speak", name))
         check_speaks_text(route.info)
         return await route.connect(ask)
-    except Error as error:
-        if "Method not found" in str(error):
-            raise Error("the LM service is too old for a dry run; use --model instead") from None
-        raise
     finally:
         await replicas.close()

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import itertools
 import json
 import os
 import sys
@@ -11,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import IO
 
-from antiphon import AsyncSession, Busy, Error, TurnEnd, TurnRule, Word
+from antiphon import AsyncSession, Error, TurnEnd, TurnRule, Word
 from antiphon.audio.samples import Encoding
+from antiphon.calls.transcription_job import MOST_PARTS
 from antiphon.transcription.formats import Format, Text
-from antiphon.transcription.job import MOST_PARTS
 from antiphon.transcription.transcriber import Transcriber
 from antiphon.transport.identity import check_codec
 from antiphon_cli.io.inputs import MICROPHONE, is_live, open_input, probe
@@ -22,9 +21,6 @@ from antiphon_cli.io.outputs import save_on_interrupt
 from antiphon_cli.io.progress import AudioProgress
 from antiphon_cli.io.terminal import note, report_error, report_warning
 from antiphon_cli.io.transcript_outputs import Output, StandardOutput
-
-_BUSY_RETRIES = 5  # the slot that one file has just left may not be free yet
-_RETRY_PAUSE = 0.2  # seconds
 
 
 @dataclass(frozen=True)
@@ -160,17 +156,12 @@ class Batch:
             bar.clear()
             report_warning(message)
 
-        for attempt in itertools.count():
-            try:
-                with output.open(self._fingerprint) as out:
-                    await self._transcribe(name, out, slots, bar.tracker(), warn)
-                return
-            except (Error, OSError) as error:
-                if not isinstance(error, Busy) or attempt == _BUSY_RETRIES:
-                    bar.clear()
-                    self.fail(name, error)
-                    return
-            await asyncio.sleep(_RETRY_PAUSE)
+        try:
+            with output.open(self._fingerprint) as out:
+                await self._transcribe(name, out, slots, bar.tracker(), warn)
+        except (Error, OSError) as error:
+            bar.clear()
+            self.fail(name, error)
 
     async def _transcribe(
         self,

@@ -1,153 +1,237 @@
 """A call that takes audio: microphone -> Encode -> Generate -> Decode -> speaker."""
 
+import contextlib
 import itertools
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 
+from antiphon.audio.activity import ActivityDetector
 from antiphon.audio.output import OutputFormat
-from antiphon.calls.codec_streams import DecodeStream, EncodeStream
+from antiphon.calls.codec_streams import DecodeStream, EncodeStream, samples_of
 from antiphon.calls.feeder import Feeder
-from antiphon.calls.forcing import TextForcer
+from antiphon.calls.forcing import NOT_FORCED, Forced, TextForcer
 from antiphon.calls.generate_stream import NO_AUDIO, GenerateStream, chunk_of
-from antiphon.calls.listener import Listener
 from antiphon.calls.persona import Persona
 from antiphon.calls.pipeline import Pipeline
-from antiphon.results import Chunk
+from antiphon.frames import Samples
+from antiphon.results import Chunk, Event
 from antiphon.steering import CallControls
+from antiphon.transcription.transcriber import Transcriber
 from antiphon.transport.replicas import Connector
-from antiphon.transport.routing import Route
-from antiphon.v1 import lm_pb2
-from antiphon.v1.common_pb2 import CodeFrame
+from antiphon.transport.routing import LmInfo, Route
+from antiphon.v1.common_pb2 import AudioFrame, CodeFrame
+from antiphon.v1.lm_pb2 import GenerateConfig, GeneratedFrame, InputFrame
 
 
 @dataclass(frozen=True)
-class CallOptions:
-    config: lm_pb2.GenerateConfig
+class Listener:
+    """A speech-to-text model that hears the same codes as the call's own model."""
+
+    route: Route
+    transcriber: Transcriber
+
+
+@dataclass(frozen=True)
+class AudioCallOptions:
+    config: GenerateConfig
     persona: Persona | None = None
     max_frames: int | None = None
     controls: CallControls | None = None  # None if the call cannot be steered
     output: OutputFormat = field(default_factory=OutputFormat)
+    listener: Listener | None = None
 
 
-@dataclass
+@dataclass(slots=True)
+class _Frame:
+    """All that is known of a chunk on its way. Each stage fills its own part in."""
+
+    caller_is_talking: bool = False
+    forced: Forced = NOT_FORCED
+    answer: GeneratedFrame | None = None
+    overheard: GeneratedFrame | None = None  # the listener's answer
+    audio: Samples | None = None
+
+
 class AudioCall:
-    """The streams of a dialogue, a translation or a transcription, run side by side."""
+    """The streams of a dialogue, a translation or a transcription. Each answer feeds the next."""
 
-    _pipeline: Pipeline
-    _options: CallOptions
-    _forcer: TextForcer | None
-    _encoder: EncodeStream | None  # None if the call is one-way
-    _generator: GenerateStream
-    _listener: Listener | None
-    _decoder: DecodeStream | None  # None if the model does not speak
+    def __init__(
+        self, pipeline: Pipeline, codec: Connector, lm: Route, options: AudioCallOptions
+    ) -> None:
+        self._pipeline, self._codec, self._route, self._options = pipeline, codec, lm, options
+        self._info = lm.info
+        self._forcer = options.controls and TextForcer(pipeline, options.controls, lm)
+        self._listener: GenerateStream | None = None  # until it has ended
+        self._decoder: DecodeStream | None = None
+        self._frames: defaultdict[int, _Frame] = defaultdict(_Frame)  # by their chunk's index
+        # The chunk that each stage comes to next.
+        self._forced, self._answered, self._overheard = (itertools.count() for _ in range(3))
+        self._delivered = 0
+        self._has_all_audio = False
+        # Frames of silence that are encoded before the caller's, for the listener alone.
+        self._prefix = (
+            options.listener.route.info.transcription.prefix_frames if options.listener else 0
+        )
 
-    @classmethod
-    async def open(
-        cls,
-        pipeline: Pipeline,
-        codec: Connector,
-        lm: Route,
-        options: CallOptions,
-        listener: Listener | None = None,
-    ) -> Self:
+    async def open(self) -> None:
         """Takes a slot for each stream, the LMs' first as they are the scarcest."""
-        info, config, forcer, encoder, decoder = lm.info, lm_pb2.GenerateConfig(), None, None, None
+        pipeline, info, options, config = (
+            self._pipeline,
+            self._info,
+            self._options,
+            GenerateConfig(),
+        )
         config.CopyFrom(options.config)
         if options.persona:
-            config.persona.CopyFrom(await options.persona.message(info, codec, pipeline.call_id))
-        if options.controls:
-            forcer = TextForcer(pipeline, options.controls, lm)
-            if (token := await forcer.first_token()) is not None:
+            config.persona.CopyFrom(
+                await options.persona.message(info, self._codec, pipeline.call_id)
+            )
+        if self._forcer:
+            await self._forcer.wait_for_first_text()
+            if (token := self._force(caller_is_talking=False)) is not None:
                 config.first_text_token = token
-        generator = await GenerateStream(pipeline, lm, config).open()
-        if listener:
-            await listener.stream.open()
+        self._lm = GenerateStream(pipeline, self._route, config)
+        await self._lm.open(self._on_answer, self._on_last_answer)
+        codebooks = info.input_codebooks
+        if options.listener:
+            self._listener = GenerateStream(pipeline, options.listener.route, GenerateConfig())
+            await self._listener.open(self._on_overheard, self._on_last_overheard)
+            codebooks = max(codebooks, self._listener.info.input_codebooks)
         if not config.one_way:
-            codebooks = max(info.input_codebooks, listener.info.input_codebooks if listener else 0)
-            encoder = await EncodeStream(pipeline, codec, codebooks, info).open()
+            self._encoder = EncodeStream(pipeline, self._codec, codebooks, info)
+            await self._encoder.open(self._on_codes, self._on_last_codes)
         if info.output_codebooks:
-            decoder = await DecodeStream(pipeline, codec, info.output_codebooks, info).open()
-        return cls(pipeline, options, forcer, encoder, generator, listener, decoder)
+            self._decoder = DecodeStream(pipeline, self._codec, info.output_codebooks, info)
+            await self._decoder.open(self._on_audio, self._on_last_audio)
 
     async def chunks(self, feeder: Feeder | None) -> AsyncGenerator[Chunk, None]:
-        """Starts the stages, and yields what the last delivers. A one-way call has no feeder."""
+        """Starts the input, and yields the chunks. A one-way call has no feeder."""
         pipeline, options, indices = self._pipeline, self._options, itertools.count()
-        if self._encoder and feeder:
-            pipeline.start(self._encoder.send_all(feeder.frames(options.max_frames)))
-            pipeline.start(self._generate(self._encoder, feeder))
+        if feeder:
+            self._feeder = feeder
+            pipeline.start(self._encoder.send_all(self._noting_talk(feeder)))
         else:
-            pipeline.start(self._generate_one_way())
-        pipeline.start(self._decode())
-        if self._decoder:
-            pipeline.start(self._decoder.deliver_all())
-
-        async for (answer, overheard), audio in pipeline.results():
-            index = next(indices)
+            pipeline.start(self._send_empty_frames())
+        async for frame in pipeline.results():
+            index, answer, audio = next(indices), frame.answer, frame.audio
             is_cut = index + 1 == options.max_frames or bool(feeder and feeder.ends_early(answer))
             is_last = is_cut or bool(feeder and feeder.ends_with(answer))
-            if self._forcer and self._forcer.hand_over():
+            if self._forcer and self._forcer.hand_over(frame.forced):
                 audio, answer.text = np.zeros_like(audio), ""
-            heard = self._listener.events(overheard, index, is_last) if self._listener else []
-            data = options.output.convert(audio)
-            yield chunk_of(index, answer, audio, lag=pipeline.lag, data=data, heard=heard)
+            yield chunk_of(
+                index,
+                answer,
+                audio,
+                lag=pipeline.lag,
+                data=options.output.convert(audio),
+                heard=self._heard(frame.overheard, index, is_last),
+                caller_is_talking=frame.caller_is_talking,
+            )
             if is_cut:
                 return
 
-    async def _generate(self, encoder: EncodeStream, feeder: Feeder) -> None:
-        """Passes the caller's codes to the LM, and to any listener."""
-        listener, codebooks = self._listener, self._generator.info.input_codebooks
-        first = listener.info.transcription.prefix_frames if listener else 0
+    def _noting_talk(self, feeder: Feeder) -> AsyncGenerator[Samples, None]:
+        frames, activity = feeder.frames(self._options.max_frames), ActivityDetector()
 
-        def pass_on(encoded: CodeFrame) -> None:
-            is_talking = feeder.talking.popleft()
-            if listener:
-                listener.hear(encoded.codes)
-            if encoded.index < first:  # silence for the listener alone
-                self._pipeline.drop()
-                return
-            if encoded.index - first == feeder.end_of_input:
-                self._send_to_lm(lm_pb2.InputFrame(end_of_input=True))
-            self._send_to_lm(lm_pb2.InputFrame(codes=encoded.codes[:codebooks]), is_talking)
+        async def noted() -> AsyncGenerator[Samples, None]:
+            indices = itertools.count(-self._prefix)
+            async with contextlib.aclosing(frames):
+                async for samples in frames:
+                    index = next(indices)
+                    if activity.push(samples):  # which the prefix of silence never is
+                        self._frames[index].caller_is_talking = True
+                    yield samples
 
-        await encoder.follow(pass_on)
-        self._generator.end()
-        if listener:
-            listener.stream.end()
+        return noted() if self._info.output_codebooks else frames
 
-    async def _generate_one_way(self) -> None:
-        """Sends the LM empty frames, which only set its pace."""
+    async def _send_empty_frames(self) -> None:
+        """A one-way call's frames only set the model's pace."""
         while True:
-            self._send_to_lm(lm_pb2.InputFrame())
+            self._send_to_lm(InputFrame())
             await self._pipeline.admit()
 
-    def _send_to_lm(self, frame: lm_pb2.InputFrame, caller_is_talking: bool = False) -> None:
-        if self._forcer and (token := self._forcer.next_token(caller_is_talking)) is not None:
+    def _on_codes(self, encoded: CodeFrame) -> None:
+        if self._listener:
+            codebooks = self._listener.info.input_codebooks
+            self._listener.send(InputFrame(codes=encoded.codes[:codebooks]))
+        if (index := encoded.index - self._prefix) < 0:
+            self._pipeline.drop()
+            return
+        if index == self._feeder.end_of_input:
+            self._send_to_lm(InputFrame(end_of_input=True))
+        is_talking = index in self._frames and self._frames[index].caller_is_talking
+        self._send_to_lm(InputFrame(codes=encoded.codes[: self._info.input_codebooks]), is_talking)
+
+    def _on_last_codes(self) -> None:
+        for stream in filter(None, (self._lm, self._listener)):
+            stream.end()
+
+    def _send_to_lm(self, frame: InputFrame, caller_is_talking: bool = False) -> None:
+        if (token := self._force(caller_is_talking)) is not None:
             frame.text_token = token
-        self._generator.send(frame)
+        self._lm.send(frame)
 
-    async def _decode(self) -> None:
-        """Passes the LM's answers to the decoder, or if it does not speak, to the caller."""
-        prefix = self._generator.info.transcription.prefix_frames
+    def _force(self, caller_is_talking: bool) -> int | None:
+        if not self._forcer:
+            return None
+        forced = self._frames[next(self._forced)].forced = self._forcer.force(caller_is_talking)
+        return forced.token
 
-        def is_wanted(answer: lm_pb2.GeneratedFrame) -> bool:
-            return answer.index >= prefix and answer.HasField("text_token")
-
-        def pass_on(answer: lm_pb2.GeneratedFrame, overheard: object = None) -> None:
-            if not is_wanted(answer):
-                self._pipeline.drop()
-            elif self._decoder:
-                self._decoder.decode(CodeFrame(codes=answer.codes[:]), tag=(answer, overheard))
-            else:
-                self._pipeline.deliver(((answer, overheard), NO_AUDIO))
-
-        if listener := self._listener:
-            async for answer in self._generator.answers():
-                pass_on(answer, await listener.next_answer() if is_wanted(answer) else None)
-            while await listener.next_answer():  # so that its stream ends as the others do
-                pass
+    def _on_answer(self, answer: GeneratedFrame) -> None:
+        if not _makes_a_chunk(answer, self._info):
+            self._pipeline.drop()
+            return
+        (frame := self._frames[next(self._answered)]).answer = answer
+        if self._decoder:
+            self._decoder.send(CodeFrame(codes=answer.codes[:]))
         else:
-            await self._generator.follow(pass_on)
-        (self._decoder or self._pipeline).end()
+            frame.audio = NO_AUDIO
+            self._deliver()
+
+    def _on_last_answer(self) -> None:
+        if self._decoder:
+            self._decoder.end()
+        else:
+            self._on_last_audio()
+
+    def _on_overheard(self, answer: GeneratedFrame) -> None:
+        if self._listener and _makes_a_chunk(answer, self._listener.info):
+            self._frames[next(self._overheard)].overheard = answer
+            self._deliver()
+
+    def _on_last_overheard(self) -> None:
+        self._listener = None
+        self._deliver()
+
+    def _on_audio(self, audio: AudioFrame) -> None:
+        self._frames[audio.index].audio = samples_of(audio)
+        self._deliver()
+
+    def _on_last_audio(self) -> None:
+        self._has_all_audio = True
+        self._deliver()
+
+    def _deliver(self) -> None:
+        """Hands over the frames that are complete, in order."""
+        while (frame := self._frames.get(self._delivered)) and frame.audio is not None:
+            if self._listener and frame.overheard is None:
+                return
+            self._pipeline.deliver(self._frames.pop(self._delivered))
+            self._delivered += 1
+        if self._has_all_audio and not self._listener:
+            self._pipeline.end()
+
+    def _heard(self, answer: GeneratedFrame | None, index: int, is_last: bool) -> list[Event]:
+        """The caller's words, turn ends and markers that a chunk brings."""
+        if not (listener := self._options.listener):
+            return []
+        events = listener.transcriber.push(chunk_of(index, answer)) if answer else []
+        return events + listener.transcriber.finish() if is_last else events
+
+
+def _makes_a_chunk(answer: GeneratedFrame, lm: LmInfo) -> bool:
+    """Whether it is past the model's silence prefix and its delay."""
+    return answer.index >= lm.transcription.prefix_frames and answer.HasField("text_token")

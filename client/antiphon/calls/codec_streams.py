@@ -1,9 +1,7 @@
 """The client's `Encode` and `Decode` streams."""
 
 import contextlib
-from collections import deque
 from collections.abc import AsyncGenerator
-from typing import Any
 
 import numpy as np
 
@@ -60,33 +58,13 @@ class EncodeStream(_CodecStream):
                 await self._pipeline.admit()
         self.end()
 
-    async def deliver_all(self) -> None:
-        """The last stage of a pipeline that only encodes. Its results are `CodeFrame`s."""
-        await self.follow(self._pipeline.deliver)
-        self._pipeline.end()
-
 
 class DecodeStream(_CodecStream):
     _rpc, _request = "Decode", codec_pb2.DecodeRequest
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._tags: deque[object] = deque()
 
-    def decode(self, frame: CodeFrame, tag: object = None) -> None:
-        """Sends a frame. The tag is delivered with its audio."""
-        self._tags.append(tag)
-        self.send(frame)
-
-    async def deliver_all(self) -> None:
-        """The last stage of a pipeline. Its results are each frame's tag and samples."""
-
-        def deliver(audio: AudioFrame) -> None:
-            samples = np.frombuffer(audio.pcm, WIRE_SAMPLE).astype(np.float32)
-            self._pipeline.deliver((self._tags.popleft(), samples))
-
-        await self.follow(deliver)
-        self._pipeline.end()
+def samples_of(frame: AudioFrame) -> Samples:
+    return np.frombuffer(frame.pcm, WIRE_SAMPLE).astype(np.float32)
 
 
 async def encode_for(
@@ -95,7 +73,7 @@ async def encode_for(
     """A recording as an LM's own speech would be: its codes, or its latents."""
     async with Pipeline(call_id) as pipeline:
         codebooks = lm.output_codebooks or lm.speech.codebooks or None
-        encoder = await EncodeStream(pipeline, codec, codebooks, lm).open()
+        encoder = EncodeStream(pipeline, codec, codebooks, lm)
+        await encoder.open(pipeline.deliver, pipeline.end)
         pipeline.start(encoder.send_all(AudioSource(samples, SAMPLE_RATE, "pcm16").frames()))
-        pipeline.start(encoder.deliver_all())
         return [frame async for frame in pipeline.results()]

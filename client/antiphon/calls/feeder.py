@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import math
-from collections import deque
 from collections.abc import AsyncGenerator
 
-from antiphon.audio.activity import ActivityDetector
 from antiphon.audio.source import AudioSource
 from antiphon.frames import FRAME_RATE, Samples, silence
 from antiphon.results import Marker
@@ -31,7 +29,6 @@ class Feeder:
     ) -> None:
         """`stt` is a second model that hears the same frames."""
         self.end_of_input = math.inf  # for a translation, the index of the frame that says so
-        self.talking: deque[bool] = deque()  # whether the caller is, in each frame not yet encoded
         self._lm = lm
         self._unanswered = max(0, lm.output_delay - 1)  # frames, which the first chunk waits for
         self._prefix = (stt or lm).transcription.prefix_frames
@@ -40,17 +37,16 @@ class Feeder:
             self._flush = max(1, stt.transcription.flush_frames) + self._unanswered
         self._audio = audio
         self._last_answer = math.inf
-        self._activity = ActivityDetector() if lm.output_codebooks else None
 
     async def frames(self, max_chunks: int | None) -> AsyncGenerator[Samples, None]:
         """Stops once there are enough for `max_chunks`, as a live source may never give another."""
         lm, sent = self._lm, 0
         enough = (max_chunks or math.inf) + self._unanswered
         for frame in silence(self._prefix):
-            yield self._noted(frame)
+            yield frame
         async with contextlib.aclosing(self._audio):
             async for frame in self._audio:
-                yield self._noted(frame)
+                yield frame
                 if (sent := sent + 1) == enough:
                     return
         tail = max(self._flush, lm.translation.max_tail_frames)
@@ -58,7 +54,7 @@ class Feeder:
         if lm.HasField("translation"):
             self.end_of_input, self._last_answer = sent, sent + tail
         for frame in silence(int(min(tail, enough - sent))):
-            yield self._noted(frame)
+            yield frame
 
     def ends_early(self, answer: lm_pb2.GeneratedFrame) -> bool:
         """Whether a translation is over, so that the rest of the silence is not needed."""
@@ -68,10 +64,6 @@ class Feeder:
     def ends_with(self, answer: lm_pb2.GeneratedFrame) -> bool:
         """Whether this answers the last of the silence that a second model needs."""
         return answer.index == self._last_answer
-
-    def _noted(self, frame: Samples) -> Samples:
-        self.talking.append(bool(self._activity and self._activity.push(frame)))
-        return frame
 
 
 class MarkerFeeder(Feeder):

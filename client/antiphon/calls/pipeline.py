@@ -1,7 +1,6 @@
 """Runs the stages of one call side by side, with a bound on the frames in flight."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import AsyncGenerator, Coroutine
@@ -9,9 +8,10 @@ from typing import Any, Self
 
 from antiphon.calls.bulk import take_turn
 from antiphon.errors import Error
-from antiphon.transport.mailbox import Mailbox
-from antiphon.transport.metadata import new_call_id
 from antiphon.transport.priority import Priority
+from antiphon.wire.mailbox import Mailbox
+from antiphon.wire.metadata import new_call_id
+from antiphon.wire.stream import Link
 
 MAX_FRAMES_IN_FLIGHT = 32  # that have been read but not yet handed back to the caller
 _LONGEST_LULL = 0.5  # seconds; behind a slow LM, a full pipeline must not let the encoder idle
@@ -29,8 +29,8 @@ class Pipeline:
         self.call_id = call_id or new_call_id()
         self.priority = priority
         self._lags: dict[str, tuple[float, float]] = {}  # by server: seconds, and when it said so
-        self.resources = contextlib.AsyncExitStack()
-        self._tasks: list[asyncio.Task[None]] = []
+        self.links: set[Link] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._results = Mailbox()  # of at most the frames in flight
         self._in_flight = 0
         self._filled_at = 0.0
@@ -43,31 +43,24 @@ class Pipeline:
         await self.close()
 
     async def close(self) -> None:
-        """Ends the call and frees its slots. A caller that reads on gets an error."""
+        """Ends the call, and returns once its slots are free. A caller that reads on fails."""
         self._results.put(Error("the call was cut short, as its session was closed"))
         for task in self._tasks:
             task.cancel()
-        await self.resources.aclose()
+        if self.links:
+            await asyncio.wait([link.cancel() for link in self.links])
 
-    def start(self, stage: Coroutine[Any, Any, None]) -> None:
-        """Runs a stage until the call ends. Its failure ends the call."""
+    def start(self, task: Coroutine[Any, Any, None]) -> None:
+        """Runs a task until the call ends. Its failure ends the call."""
 
-        def pass_on_cancellation(task: asyncio.Task[None]) -> None:
-            if task.cancelled():  # perhaps by the caller's own iterable, unseen by anyone else
-                self._results.put(asyncio.CancelledError())
-
-        self._tasks.append(task := asyncio.create_task(stage))
-        task.add_done_callback(pass_on_cancellation)
-        self.watch(task)
-
-    def watch(self, task: asyncio.Task[None]) -> None:
-        """Ends the call if the task fails."""
-
-        def pass_on_failure(_: object) -> None:
-            if not task.cancelled() and (failure := task.exception()):
+        def on_done(done: asyncio.Task[None]) -> None:
+            self._tasks.discard(done)
+            # The caller's own iterable may cancel it, unseen by anyone else.
+            if failure := asyncio.CancelledError() if done.cancelled() else done.exception():
                 self._results.put(failure)
 
-        task.add_done_callback(pass_on_failure)
+        self._tasks.add(running := asyncio.create_task(task))
+        running.add_done_callback(on_done)
 
     async def admit(self) -> None:
         """Counts a frame that has just set out, and waits until there is room for another.

@@ -1,8 +1,8 @@
 """The options that a session gives each of its calls."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypedDict
 
 from antiphon.calls.cloning import HeldVoice
 from antiphon.calls.persona import Persona
@@ -12,36 +12,40 @@ from antiphon.v1.speech_pb2 import SpeakConfig, Speech
 from antiphon.voices import names_a_file
 
 
-@dataclass
+class CallOptions(TypedDict, total=False):
+    """The arguments of a session that `with_options` can change. None is the model's default.
+
+    Those that `Sampling` in `lm.proto` has are passed to it by name.
+    """
+
+    temperature: float | None  # of the audio; 0 is greedy
+    text_temperature: float | None
+    top_k: int | None  # 0 admits every token
+    text_top_k: int | None
+    guidance: float | None  # classifier-free guidance, for Hibiki and Kyutai TTS
+    pad_mult: float | None  # multiplies the odds of padding by e to this power; higher talks less
+    repetition_penalty: float | None  # makes recent text tokens less likely; 1 is none
+    repetition_penalty_context: int | None  # how many tokens are recent
+    seed: int | None  # fixes the random draws of each call
+    max_frames: int | None  # ends each call after this many chunks
+    voice: str | os.PathLike[str] | None  # a name of the model's, a recording, or a voice file
+    prompt: str | None  # the role for PersonaPlex to play
+
+
 class SessionOptions:
-    """`AsyncSession` documents them. They are checked as this is made."""
+    """`CallOptions` that have been checked, as the calls' configurations."""
 
-    temperature: float | None = None
-    text_temperature: float | None = None
-    top_k: int | None = None
-    text_top_k: int | None = None
-    guidance: float | None = None
-    pad_mult: float | None = None
-    repetition_penalty: float | None = None
-    repetition_penalty_context: int | None = None
-    seed: int | None = None
-    max_frames: int | None = None
-    voice: str | os.PathLike[str] | None = None
-    prompt: str | None = None
-
-    def __post_init__(self) -> None:
-        self.temperature = checked_temperature("temperature", self.temperature)
-        self.text_temperature = checked_temperature("text_temperature", self.text_temperature)
-        self.top_k = checked_integer("top_k", self.top_k)
-        self.text_top_k = checked_integer("text_top_k", self.text_top_k)
-        self.guidance = checked_number("guidance", self.guidance)
-        self.pad_mult = checked_number("pad_mult", self.pad_mult)
-        self.repetition_penalty = checked_number("repetition_penalty", self.repetition_penalty)
-        self.repetition_penalty_context = checked_integer(
-            "repetition_penalty_context", self.repetition_penalty_context
-        )
-        self.seed = checked_integer("seed", self.seed, bits=64)
-        self.max_frames = checked_integer("max_frames", self.max_frames, least=1)
+    def __init__(self, given: CallOptions) -> None:
+        if unknown := given.keys() - CallOptions.__annotations__.keys():
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        self.given = given
+        self._sampling = {
+            field.name: _checked(field, given.get(field.name))
+            for field in lm_pb2.Sampling.DESCRIPTOR.fields
+        }
+        self._seed = checked_integer("seed", given.get("seed"), bits=64)
+        self.max_frames = checked_integer("max_frames", given.get("max_frames"), least=1)
+        self.voice, self.prompt = given.get("voice"), given.get("prompt")
         # These keep a recording's codes or latents, from the first call for the later ones.
         self.persona = Persona(self.voice, self.prompt)
         is_file = self.voice is not None and names_a_file(self.voice)
@@ -52,17 +56,7 @@ class SessionOptions:
         return self.voice is not None or bool(self.prompt)
 
     def generate_config(self, one_way: bool = False) -> lm_pb2.GenerateConfig:
-        sampling = lm_pb2.Sampling(
-            temperature=self.temperature,
-            text_temperature=self.text_temperature,
-            top_k=self.top_k,
-            text_top_k=self.text_top_k,
-            guidance=self.guidance,
-            pad_mult=self.pad_mult,
-            repetition_penalty=self.repetition_penalty,
-            repetition_penalty_context=self.repetition_penalty_context,
-        )
-        return lm_pb2.GenerateConfig(sampling=sampling, seed=self.seed, one_way=one_way)
+        return lm_pb2.GenerateConfig(sampling=self._sampling, seed=self._seed, one_way=one_way)
 
     def transcribe_config(self) -> lm_pb2.GenerateConfig:
         """Without the options that only a model that speaks can have."""
@@ -72,14 +66,9 @@ class SessionOptions:
         return config
 
     def speak_config(self) -> SpeakConfig:
-        return SpeakConfig(
-            temperature=self.temperature,
-            text_temperature=self.text_temperature,
-            top_k=self.top_k,
-            text_top_k=self.text_top_k,
-            seed=self.seed,
-            guidance=self.guidance,
-        )
+        known = SpeakConfig.DESCRIPTOR.fields_by_name
+        shared = {name: value for name, value in self._sampling.items() if name in known}
+        return SpeakConfig(seed=self._seed, **shared)
 
     def voice_name(self, speech: Speech) -> str | None:
         """The voice, unless it is a file. Kyutai TTS's names are like `folder/NAME.wav`."""
@@ -90,3 +79,10 @@ class SessionOptions:
             isinstance(self.voice, str) and speech.cannot_clone and not os.path.exists(self.voice)  # noqa: PTH110, as this takes any string
         )
         return str(self.voice) if is_unlisted_name or not is_file else None
+
+
+def _checked(field: Any, value: Any) -> Any:
+    if field.type != field.TYPE_FLOAT:
+        return checked_integer(field.name, value)
+    check = checked_temperature if field.name.endswith("temperature") else checked_number
+    return check(field.name, value)

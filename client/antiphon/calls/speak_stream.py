@@ -5,15 +5,13 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from antiphon.calls.cloning import HeldVoice
-from antiphon.calls.pipeline import MAX_FRAMES_IN_FLIGHT, Pipeline
+from antiphon.calls.pipeline import Pipeline
 from antiphon.errors import InvalidInput
 from antiphon.options import check_speech_length, checked_text, random_seed
-from antiphon.transport.client_stream import ClientStream
 from antiphon.transport.replicas import Connector
-from antiphon.transport.resumable import ResumableStream
+from antiphon.transport.resumable import ClientStream, ResumableStream
 from antiphon.transport.servers import Server
 from antiphon.v1 import lm_pb2
-from antiphon.v1.common_pb2 import Accepted
 from antiphon.v1.speech_pb2 import (
     SpeakConfig,
     SpeakRequest,
@@ -23,7 +21,8 @@ from antiphon.v1.speech_pb2 import (
     TextPart,
 )
 
-_PART_CHARACTERS, _PART_BYTES, _PART_NUMBERS = 8000, 60_000, 7000  # to fit in a message
+PART_CHARACTERS, _PART_BYTES, _PART_NUMBERS = 8000, 60_000, 7000  # to fit in a message
+_WINDOW = 64  # frames by which the model may be ahead of the caller
 _REPORT_EVERY = 8  # frames
 
 
@@ -49,62 +48,52 @@ class SpeakStream(ResumableStream):
     ) -> None:
         super().__init__(pipeline, lm)
         self._codec = codec
-        self._config = SpeakConfig(seed=random_seed(), window=MAX_FRAMES_IN_FLIGHT)
+        self._config = SpeakConfig(seed=random_seed(), window=_WINDOW)
         self._config.MergeFrom(config)
         self._voice = voice
         self._text, self._has_ended = "", False
-        self._piece_start = self._piece_end = 0  # in the text
+        self._piece_end = 0  # in the text
         self._place = SpeechResume()
         self._codes = deque[Sequence[int]](maxlen=0)  # of the last frames
         self._advances: list[int] = []
 
-    @property
-    def codebooks(self) -> int | None:
-        """The codes in each frame, or None if frames hold latents."""
-        most: int = self.info.speech.codebooks
-        return (self._config.codebooks or most) if most else None
-
     def send(self, text: str) -> None:
         check_speech_length(len(self._text) + len(checked_text("each part of the text", text)))
         self._text += text
-        self._has_more.set()
+        self._write()
 
     def end(self) -> None:
         """Says that no more text will be sent."""
         self._has_ended = True
-        self._has_more.set()
+        self._write()
+
+    def note_read(self, frames: int) -> None:
+        """Says how many frames the caller has read, which lets the model go further."""
+        if self._link and frames % _REPORT_EVERY == 0:
+            self._link.put(SpeakRequest(frames_read=frames))
 
     async def _start(self, server: Server, resuming: bool) -> ClientStream:
         request = SpeakRequest(config=self._config)
         if resuming:
             request.config.resume.CopyFrom(self._place)
-        if resuming and server.info.speech.rereads_text:
-            request.config.resume.piece_start = self._piece_start
         if self._voice:
             file = await self._voice.announce(server.info, self._codec, self._owner.call_id)
             request.config.voice_file.CopyFrom(file)
-        with self._opening(server, "Speak") as stream:
-            accepted = await self._configure(stream, request)
-            kept = accepted.history_frames if self._replicas.resume_timeout else 0
-            self._codes = deque(self._codes, maxlen=kept)
-            for part in self._history() if resuming and self.codebooks else ():
-                await stream.write(SpeakRequest(history=part))
-        return stream
-
-    async def _configure(self, stream: ClientStream, request: SpeakRequest) -> Accepted:
-        """Sends the configuration, and the voice file if the server asks for it."""
         data = self._voice.data if self._voice else b""
-        response = await stream.exchange(request)
-        if response.HasField("send_voice") and self._voice:
-            *parts, last = (data[at : at + _PART_BYTES] for at in range(0, len(data), _PART_BYTES))
-            for part in parts:
-                await stream.write(SpeakRequest(voice_part=part))
-            try:
-                response = await stream.exchange(SpeakRequest(voice_part=last))
-            except InvalidInput as refusal:  # the server does not know the file's name
-                raise type(refusal)(f"{self._voice.path}: {refusal}") from None
-        accepted: Accepted = response.accepted
-        return accepted
+        with self._opening(server, "Speak", request) as stream:
+            response = await stream.reply()
+            if response.HasField("send_voice") and self._voice:
+                for start in range(0, len(data), _PART_BYTES):
+                    stream.link.put(SpeakRequest(voice_part=data[start : start + _PART_BYTES]))
+                try:
+                    response = await stream.reply()
+                except InvalidInput as refusal:  # the server does not know the file's name
+                    raise type(refusal)(f"{self._voice.path}: {refusal}") from None
+        kept = response.accepted.history_frames if self._replicas.resume_timeout else 0
+        self._codes = deque(self._codes, maxlen=kept)
+        for part in self._history() if resuming and self.info.speech.codebooks else ():
+            stream.link.put(SpeakRequest(history=part))
+        return stream
 
     def _history(self) -> Iterator[SpeechHistory]:
         codes = list(itertools.chain.from_iterable(self._codes))
@@ -113,30 +102,24 @@ class SpeakStream(ResumableStream):
             yield SpeechHistory(codes=codes[part], advances=self._advances[part])
         yield SpeechHistory(last=True)
 
-    async def _write(self, stream: ClientStream) -> None:
-        sent = 0 if stream.server.info.speech.rereads_text else self._piece_start
-        reported, said_last = self._place.next_index, False
-        while True:
-            if sent < len(self._text) or self._has_ended != said_last:
-                part = self._text[sent : sent + _PART_CHARACTERS]
-                sent += len(part)
-                said_last = self._has_ended and sent == len(self._text)
-                request = SpeakRequest(text=TextPart(text=part, last=said_last))
-            elif self._place.next_index >= reported + _REPORT_EVERY:
-                request = SpeakRequest(frames_read=(reported := self._place.next_index))
-            else:
-                await self._wait_for_more()
-                continue
-            if not await stream.write(request):
-                return
+    def _rewind(self) -> None:
+        self._sent, self._has_sent_last = 0, False
+
+    def _write(self) -> None:
+        while self._link and (
+            self._sent < len(self._text) or self._has_ended > self._has_sent_last
+        ):
+            part = self._text[self._sent : self._sent + PART_CHARACTERS]
+            self._sent += len(part)
+            self._has_sent_last = self._has_ended and self._sent == len(self._text)
+            self._link.put(SpeakRequest(text=TextPart(text=part, last=self._has_sent_last)))
 
     def _note_answer(self, frame: SpokenFrame) -> bool:
         place = self._place
         if frame.starts_piece:
             place.first_piece, place.heard_frames = place.first_piece + bool(place.next_index), 0
-            self._piece_start, self._piece_end = self._piece_end, self._piece_end + len(frame.text)
+            place.piece_start, self._piece_end = self._piece_end, self._piece_end + len(frame.text)
         place.heard_frames, place.next_index = place.heard_frames + 1, frame.index + 1
         self._codes.append(frame.codes)
         self._advances += frame.advances
-        self._has_more.set()
         return True

@@ -1,22 +1,24 @@
 """A call that speaks a text: text -> Speak -> Decode -> speaker."""
 
 import contextlib
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from typing import TypeAlias
 
 import numpy as np
 
 from antiphon.audio.output import OutputFormat
-from antiphon.calls.codec_streams import DecodeStream
-from antiphon.calls.pipeline import Pipeline
-from antiphon.calls.speak_stream import SpeakStream
+from antiphon.calls.codec_streams import DecodeStream, samples_of
+from antiphon.calls.context import CallContext
+from antiphon.calls.needs import need_of
+from antiphon.calls.speak_stream import SpeakStream, check_speaks_text
 from antiphon.errors import InvalidInput
-from antiphon.frames import FRAME_RATE
-from antiphon.options import check_speech_length, checked_text
+from antiphon.frames import FRAME_RATE, Samples
+from antiphon.options import check_speech_length, checked_integer, checked_number, checked_text
 from antiphon.results import Chunk, Word
 from antiphon.threads import iterate
-from antiphon.transport.replicas import Connector
 from antiphon.v1.common_pb2 import CodeFrame
+from antiphon.v1.speech_pb2 import SpeakConfig, SpokenFrame
 
 Text: TypeAlias = str | Iterable[str] | AsyncIterable[str]
 
@@ -33,44 +35,86 @@ def check_text(text: Text) -> None:
             raise InvalidInput("the text is empty")
 
 
-async def speech_chunks(
-    pipeline: Pipeline,
-    speaker: SpeakStream,
-    codec: Connector,
-    text: Text,
-    max_frames: int | None,
-    output: OutputFormat,
-) -> AsyncGenerator[Chunk, None]:
-    """Opens the streams, starts the stages, and yields what comes out of the last."""
-    await speaker.open()
-    if isinstance(text, str):  # the model can start on it while the decoder opens
-        await _send_text(text, speaker)
-    decoder = await DecodeStream(pipeline, codec, speaker.codebooks, speaker.info).open()
-    if not isinstance(text, str):  # so a first request for text means that the call has its slots
-        pipeline.start(_send_text(text, speaker))
-    pipeline.start(_decode(pipeline, speaker, decoder))
-    pipeline.start(decoder.deliver_all())
+def speech_config(
+    *,
+    steps: int | None = None,
+    spell_numbers: bool = True,
+    clean: bool = True,
+    language: str | None = None,
+    guidance: float | None = None,
+    padding_bonus: float | None = None,
+    codebooks: int | None = None,
+    second_voice: str | None = None,
+) -> SpeakConfig:
+    """The options of `AsyncSession.speak` that go to the model."""
+    return SpeakConfig(
+        steps=checked_integer("steps", steps, least=1),
+        keep_digits=not spell_numbers,
+        keep_markup=not clean,
+        language=checked_text("language", language or ""),
+        guidance=checked_number("guidance", guidance),
+        padding_bonus=checked_number("padding_bonus", padding_bonus),
+        codebooks=checked_integer("codebooks", codebooks, least=1),
+        second_voice=checked_text("second_voice", second_voice or ""),
+    )
 
-    async for frame, samples in pipeline.results():
-        if frame is None:
-            continue
-        words = [
-            Word(word.text, word.start_frame / FRAME_RATE, word.end_frame / FRAME_RATE)
-            for word in frame.words
-        ]
-        yield Chunk(
-            frame.index,
-            samples,
-            frame.text,
-            text_token=None,
-            codes=np.array(frame.codes, dtype=np.int64),
-            pause=np.zeros(0, dtype=np.float32),
-            lag=pipeline.lag,
-            data=output.convert(samples),
-            words=words,
+
+async def speak(
+    context: CallContext,
+    text: Text,
+    own: SpeakConfig,
+    output: OutputFormat,
+    model: str | None,
+    call_id: str,
+) -> AsyncGenerator[Chunk, None]:
+    """Yields the speech. `own` is what this call adds to its session's options."""
+    check_text(text)
+    options, config = context.options, context.options.speak_config()
+    config.MergeFrom(own)
+    codec, lm = await context.codec(), await context.route(need_of("speak", model))
+    check_speaks_text(lm.info)
+    if options.prompt:
+        raise InvalidInput(f"{lm.info.model} takes no prompt; give the text to `speak`")
+    held_voice = options.held_voice
+    if (name := options.voice_name(lm.info.speech)) is not None:
+        config.voice_name, held_voice = name, None
+    spoken: deque[SpokenFrame | None] = deque()  # that are being decoded; None is not heard
+
+    def decode(frame: SpokenFrame) -> None:
+        for start in range(0, len(frame.lead_in), codebooks or 1):
+            spoken.append(None)
+            decoder.send(CodeFrame(codes=frame.lead_in[start : start + (codebooks or 1)]))
+        spoken.append(frame)
+        decoder.send(
+            CodeFrame(codes=frame.codes, latent=frame.latent, starts_piece=frame.starts_piece)
         )
-        if frame.index + 1 == max_frames:
-            return
+
+    async with context.new_pipeline(call_id) as pipeline:
+        codebooks = (config.codebooks or lm.info.speech.codebooks) or None
+        speaker = SpeakStream(pipeline, lm, codec, config, held_voice)
+        decoder = DecodeStream(pipeline, codec, codebooks, lm.info)
+        await speaker.open(decode, decoder.end)
+        if isinstance(text, str):  # the model can start on it while the decoder opens
+            await _send_text(text, speaker)
+        await decoder.open(pipeline.deliver, pipeline.end)
+        if not isinstance(text, str):  # so a first request for text shows that it has its slots
+            pipeline.start(_send_text(text, speaker))
+        async for audio in pipeline.results():
+            if frame := spoken.popleft():
+                speaker.note_read(frame.index + 1)
+                yield _chunk_of(frame, samples_of(audio), output, pipeline.lag)
+                if frame.index + 1 == options.max_frames:
+                    return
+
+
+def _chunk_of(frame: SpokenFrame, audio: Samples, output: OutputFormat, lag: float) -> Chunk:
+    words = [
+        Word(word.text, word.start_frame / FRAME_RATE, word.end_frame / FRAME_RATE)
+        for word in frame.words
+    ]
+    codes, pause = np.array(frame.codes, np.int64), np.zeros(0, np.float32)
+    data = output.convert(audio)
+    return Chunk(frame.index, audio, frame.text, None, codes, pause, lag, data, words=words)
 
 
 async def _send_text(text: Text, speaker: SpeakStream) -> None:
@@ -78,14 +122,3 @@ async def _send_text(text: Text, speaker: SpeakStream) -> None:
         async for part in parts:
             speaker.send(part)
     speaker.end()
-
-
-async def _decode(pipeline: Pipeline, speaker: SpeakStream, decoder: DecodeStream) -> None:
-    async for frame in speaker.answers():
-        for start in range(0, len(frame.lead_in), codebooks := speaker.codebooks or 1):
-            decoder.decode(CodeFrame(codes=frame.lead_in[start : start + codebooks]))  # unheard
-            await pipeline.admit()
-        coded = CodeFrame(codes=frame.codes, latent=frame.latent, starts_piece=frame.starts_piece)
-        decoder.decode(coded, tag=frame)
-        await pipeline.admit()
-    decoder.end()

@@ -1,1 +1,1 @@
-"""Running the services as children of this process, for clients that are given a model."""
+"""Where a client's services are: at given addresses, or in child processes of its own."""

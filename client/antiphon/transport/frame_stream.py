@@ -7,10 +7,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from antiphon.transport.client_stream import ClientStream
-from antiphon.transport.multiplexer import SharedCall
 from antiphon.transport.replicas import Connector
-from antiphon.transport.resumable import ResumableStream, StreamOwner
+from antiphon.transport.resumable import ClientStream, ResumableStream, StreamOwner
 from antiphon.transport.servers import Server
 from antiphon.v1.common_pb2 import Resume
 
@@ -25,21 +23,21 @@ class FrameStream(ResumableStream):
         super().__init__(owner, replicas)
         self._frames: deque[Any] = deque()  # the history, and then those that are unanswered
         self._first = 0  # the index of the oldest
-        self._answered = 0
+        self._answered = self._sent = 0  # the indices of the next answer, and the next to send
+        self._room = 0  # in the server's window
         self._max_history = 0
         self._has_ended = False
-        self._shared: SharedCall | None = None  # which takes frames with no task to write them
 
     def send(self, frame: Any) -> None:
         """Numbers a frame and queues it. The caller bounds how many are unanswered."""
         frame.index = self._first + len(self._frames)
         self._frames.append(frame)
-        self._pass_on(frame)
+        self._write()
 
     def end(self) -> None:
         """Says that no more frames will be sent."""
         self._has_ended = True
-        self._pass_on(None)
+        self._write()
 
     @abstractmethod
     async def _configure(self, server: Server) -> Any:
@@ -55,41 +53,28 @@ class FrameStream(ResumableStream):
         if resuming:
             history = max(0, self._history_end - self._first)
             config.resume.CopyFrom(Resume(first_index=self._first, history_frames=history))
-        with self._opening(server, self._rpc) as stream:
-            accepted = (await stream.exchange(self._request(config=config))).accepted
-        self._max_history = accepted.history_frames if self._replicas.resume_timeout else 0
+        with self._opening(server, self._rpc, self._request(config=config)) as stream:
+            self._accepted = (await stream.reply()).accepted
         return stream
 
-    def _pass_on(self, frame: Message | None) -> None:
-        if self._shared:
-            self._shared.send(frame)
-        else:
-            self._has_more.set()
+    def _rewind(self) -> None:
+        self._sent, self._room = self._first, self._accepted.window
+        self._max_history = self._accepted.history_frames if self._replicas.resume_timeout else 0
 
-    def _leave(self) -> None:
-        self._shared = None
-        super()._leave()
-
-    async def _write(self, stream: ClientStream) -> None:
-        if stream.shared:
-            self._shared = stream.shared
-            for frame in [*self._frames, *[None] * self._has_ended]:
-                self._pass_on(frame)
-            return
-        index = self._first
-        while True:
-            while index < self._first + len(self._frames):
-                index += 1
-                if not await stream.write(
-                    self._request(frame=self._frames[index - 1 - self._first])
-                ):
-                    return
-            if self._has_ended:
-                await stream.finish()
-                return
-            await self._wait_for_more()
+    def _write(self) -> None:
+        if link := self._link:
+            end = self._first + len(self._frames)
+            while self._sent < end and self._room:
+                self._sent, self._room = self._sent + 1, self._room - 1
+                link.put_frame(self._frames[self._sent - 1 - self._first])
+            if self._has_ended and self._sent == end:
+                self._link = None
+                link.end()
 
     def _note_answer(self, frame: Any) -> bool:
+        self._room += 1
+        if self._room == 1:
+            self._write()
         if frame.index < self._answered:
             return False
         self._answered += 1

@@ -10,10 +10,10 @@ from typing import Any, Protocol, TypeVar
 from antiphon.errors import Busy, Denied, Error, Mismatch, Reason, Unavailable
 from antiphon.security import Security
 from antiphon.transport.addresses import parse_addresses, resolve
+from antiphon.transport.discovery import Discovery
 from antiphon.transport.forks import check_not_forked
 from antiphon.transport.servers import Server
 from antiphon.transport.services import ServiceKind
-from antiphon.transport.survey import Survey
 
 Result = TypeVar("Result")
 
@@ -50,7 +50,7 @@ class Replicas:
         self._kind = kind
         self._security = security
 
-    async def survey(self, afresh: bool = False) -> Survey:
+    async def discover(self, afresh: bool = False) -> Discovery:
         """Starts asking the replicas to describe themselves; if `afresh`, the known ones too."""
         check_not_forked()
         servers, unresolved = [], dict[str, Error]()
@@ -63,32 +63,32 @@ class Replicas:
                 servers += [Server.shared(self._kind, address, t, self._security) for t in targets]
         for server in servers:
             server.users.add(self)
-        return Survey(servers, unresolved, afresh)
+        return Discovery(servers, unresolved, afresh)
 
     async def describe(self) -> list[Any]:
         return [server.info for server in await self.reach()]
 
     async def reach(self) -> list[Server]:
         """The replicas that give a new answer to GetInfo, in the addresses' order."""
-        survey = await self.survey(afresh=True)
-        await survey.settle(lambda: survey.answered)
-        if not survey.answered:
-            raise summarise(survey.failures)
-        return sorted(survey.answered, key=lambda s: (self.addresses.index(s.address), s.load))
+        found = await self.discover(afresh=True)
+        await found.settle(lambda: found.answered)
+        if not found.answered:
+            raise summarise(found.failures)
+        return sorted(found.answered, key=lambda s: (self.addresses.index(s.address), s.load))
 
     async def connect(
         self, use: Callable[[Server], Awaitable[Result]], leaving: Server | None = None
     ) -> Result:
         """Tries the replica that this process uses least first, and the one being left last."""
-        survey, failures = await self.survey(), dict[Server, Error]()
+        found, failures = await self.discover(), dict[Server, Error]()
 
         def untried() -> list[Server]:
-            return [server for server in survey.answered if server not in failures]
+            return [server for server in found.answered if server not in failures]
 
         while True:
-            await survey.settle(untried)
+            await found.settle(untried)
             if not untried():
-                raise summarise([*failures.values(), *survey.failures])
+                raise summarise([*failures.values(), *found.failures])
             server = min(untried(), key=lambda s: (s is leaving, s.load, _chance.random()))
             server.opening += 1
             try:

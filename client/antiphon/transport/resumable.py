@@ -1,23 +1,25 @@
 """Streams that outlive their server: they move to another replica, and replay their history."""
 
-import asyncio
 import contextlib
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Protocol, Self
 
+from google.protobuf.message import Message
+
 from antiphon.errors import Busy, Error, Mismatch, Reason, Unavailable
-from antiphon.transport.client_stream import ClientStream
 from antiphon.transport.identity import is_same_model
-from antiphon.transport.metadata import CALL_ID, PRIORITY, SUSPECT
 from antiphon.transport.priority import Priority
 from antiphon.transport.replicas import Connector, retry_until
 from antiphon.transport.servers import Server
 from antiphon.transport.services import LM
+from antiphon.wire.metadata import CALL_ID, PRIORITY, SUSPECT, Metadata
+from antiphon.wire.stream import Inbox, Link
 
-# That a stream may be in, and still move. Most that cause one are found out at their second.
+# A stream gives up after more failed steps than this. One that causes them is usually found out at
+# its second, which it runs alone.
 _MAX_FAILED_STEPS = 2
 
 log = logging.getLogger(__name__)
@@ -28,93 +30,96 @@ class StreamOwner(Protocol):
 
     call_id: str
     priority: Priority
-    resources: contextlib.AsyncExitStack  # closed as the call ends
+    links: set[Link]  # which it cancels as it ends
 
     def report_lag(self, server: str, seconds: float) -> None: ...
 
-    def watch(self, task: asyncio.Task[None]) -> None:
-        """Ends the call if the task fails."""
+    def start(self, task: Coroutine[Any, Any, None]) -> None:
+        """Runs a task until the call ends. Its failure ends the call."""
+
+
+class ClientStream(Inbox):
+    """A stream on one server: its inbox of responses, and its link for requests."""
+
+    def __init__(self, server: Server, rpc: str, metadata: Metadata, request: Message) -> None:
+        super().__init__()
+        self.server = server
+        self.link = server.open(rpc, metadata, request, self)
+
+    async def reply(self) -> Any:
+        """The response to a request that the server must answer."""
+        if (response := await self.read()) is None:
+            raise Error(f"{self.server} did not accept the stream, and gave no reason")
+        return response
 
 
 class ResumableStream(ABC):
     """A stream that goes on with another replica when its own dies, hangs or drains."""
 
     info: Any  # the first server's answer to GetInfo
-    _stream: ClientStream
 
     def __init__(self, owner: StreamOwner, replicas: Connector) -> None:
         self._owner = owner
         self._replicas = replicas
-        self._writer: asyncio.Task[None] | None = None
-        self._has_more = asyncio.Event()  # for the writer
+        self._link: Link | None = None  # None while nothing can be sent
         self._give_up_at: float | None = None
         self._failed_steps = 0
-        self._is_suspect = False  # since a failed step, it has had no new answer
+        self._is_suspect = False  # from a failed step until the next new answer
 
-    async def open(self) -> Self:
+    async def open(self, on_answer: Callable[[Any], None], on_end: Callable[[], None]) -> Self:
+        """Takes a slot. `on_answer` gets each frame once, whichever server it comes from."""
+
         async def start(server: Server) -> ClientStream:
             self.info = server.info
             return await self._start(server, resuming=False)
 
+        self._on_answer = on_answer
         self._switch_to(await self._replicas.connect(start))
-        self._owner.resources.callback(self._leave)
+        self._owner.start(self._supervise(on_end))
         return self
-
-    async def answers(self) -> AsyncGenerator[Any, None]:
-        """Each frame once, whichever servers they come from."""
-        while (frame := await self._next_frame()) is not None:
-            if self._is_new(frame):
-                yield frame
-
-    async def follow(self, on_answer: Callable[[Any], None]) -> None:
-        """Passes each of `answers` to a function, which costs less than iterating over them."""
-
-        def take(frame: Any) -> None:
-            if self._is_new(frame):
-                on_answer(frame)
-
-        while (frame := await self._next_frame(take)) is not None:
-            take(frame)
-
-    def _is_new(self, frame: Any) -> bool:
-        if is_new := self._note_answer(frame):
-            self._give_up_at, self._is_suspect = None, False
-        return is_new
-
-    async def _next_frame(self, on_frame: Callable[[Any], None] | None = None) -> Any:
-        """The next frame that did not go to `on_frame`, or None at the end."""
-        while True:
-            try:
-                response = await self._stream.read(on_frame)
-            except Error as failure:
-                self._check_may_move(failure)
-                self._give_up_at = (
-                    self._give_up_at or time.monotonic() + self._replicas.resume_timeout
-                )
-                self._leave()
-                self._switch_to(await retry_until(self._find_another, self._give_up_at, failure))
-                continue
-            if response is None:
-                return None
-            if response.HasField("frame"):
-                return response.frame
-            if response.HasField("notice"):
-                await self._handle_notice(response.notice)
 
     @abstractmethod
     async def _start(self, server: Server, resuming: bool) -> ClientStream:
         """Opens a stream, up to its acceptance."""
 
     @abstractmethod
-    async def _write(self, stream: ClientStream) -> None:
-        """Sends what a new stream needs, and then whatever comes."""
+    def _rewind(self) -> None:
+        """Counts as unsent all that a new server needs."""
+
+    @abstractmethod
+    def _write(self) -> None:
+        """Sends what is unsent, as far as there is a server and it has room."""
 
     @abstractmethod
     def _note_answer(self, frame: Any) -> bool:
         """Notes an answer, and says whether it is new."""
 
+    def _take(self, frame: Any) -> None:
+        if self._note_answer(frame):
+            self._give_up_at, self._is_suspect = None, False
+            self._on_answer(frame)
+
+    async def _supervise(self, on_end: Callable[[], None]) -> None:
+        """Acts on all that is not a frame: notices, failures and the end."""
+        while True:
+            try:
+                response = await self._stream.read()
+            except Error as failure:
+                self._check_may_move(failure)
+                timeout = self._replicas.resume_timeout
+                self._give_up_at = self._give_up_at or time.monotonic() + timeout
+                self._leave()
+                self._switch_to(await retry_until(self._find_another, self._give_up_at, failure))
+                continue
+            if response is None:
+                return on_end()
+            if response.notice.lag_seconds:
+                self._owner.report_lag(str(self._stream.server), response.notice.lag_seconds)
+            if response.notice.draining and self._replicas.resume_timeout:
+                await self._try_to_move()
+
     def _check_may_move(self, failure: Error) -> None:
-        """Raises unless another replica might do better, and would be safe from this stream."""
+        """Raises the failure, unless it is the server's and another replica might do better."""
         if failure.reason == Reason.STEP_FAILED and self._replicas.resume_timeout:
             self._failed_steps, self._is_suspect = self._failed_steps + 1, True
             if self._failed_steps > _MAX_FAILED_STEPS:
@@ -122,14 +127,16 @@ class ResumableStream(ABC):
         elif not isinstance(failure, Unavailable):
             raise failure
 
-    async def _handle_notice(self, notice: Any) -> None:
-        if notice.lag_seconds:
-            self._owner.report_lag(str(self._stream.server), notice.lag_seconds)
-        if notice.draining and self._replicas.resume_timeout:
-            with contextlib.suppress(Busy, Unavailable):  # then it stays until the next notice
-                stream = await self._find_another()
-                self._leave()
-                self._switch_to(stream)
+    async def _try_to_move(self) -> None:
+        """Leaves a draining server if another has room. Otherwise the next notice tries again."""
+        self._stream.hold()  # so that the history stays as the new server is told it is
+        try:
+            stream = await self._find_another()
+        except (Busy, Unavailable):
+            self._stream.follow(self._take)
+        else:
+            self._leave()
+            self._switch_to(stream)
 
     async def _find_another(self) -> ClientStream:
         async def start(server: Server) -> ClientStream:
@@ -148,25 +155,26 @@ class ResumableStream(ABC):
         return stream
 
     @contextlib.contextmanager
-    def _opening(self, server: Server, rpc: str) -> Iterator[ClientStream]:
-        """A new stream, which is closed unless the block succeeds."""
+    def _opening(self, server: Server, rpc: str, request: Message) -> Iterator[ClientStream]:
+        """A new stream, which is cancelled unless the block succeeds."""
         metadata = [(CALL_ID, self._owner.call_id), (PRIORITY, self._owner.priority.value)]
-        stream = ClientStream(server, rpc, metadata + [(SUSPECT, "1")] * self._is_suspect)
+        stream = ClientStream(server, rpc, metadata + [(SUSPECT, "1")] * self._is_suspect, request)
+        self._owner.links.add(stream.link)
         try:
             yield stream
         except BaseException:
-            stream.close()
+            self._cancel(stream.link)
             raise
 
     def _switch_to(self, stream: ClientStream) -> None:
-        self._stream, self._writer = stream, asyncio.create_task(self._write(stream))
-        self._owner.watch(self._writer)
+        self._stream, self._link = stream, stream.link
+        self._rewind()
+        self._write()
+        stream.follow(self._take)
 
     def _leave(self) -> None:
-        if self._writer:
-            self._writer.cancel()
-        self._stream.close()
+        self._link = None
+        self._cancel(self._stream.link)
 
-    async def _wait_for_more(self) -> None:
-        await self._has_more.wait()
-        self._has_more.clear()
+    def _cancel(self, link: Link) -> None:
+        link.cancel().add_done_callback(lambda _: self._owner.links.discard(link))

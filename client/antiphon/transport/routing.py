@@ -88,14 +88,14 @@ class Router:
 
     async def route(self, need: Need) -> Route:
         """A lone model is chosen even if it is unfit, since the call can say best what it lacks."""
-        survey = await self.replicas.survey()
+        found = await self.replicas.discover()
 
         def usable() -> list[Server]:
-            self._remember(survey.answered)
+            self._remember(found.answered)
             wanted = self._candidates(need)
-            return [s for s in survey.answered if any(s.info is info for _, info in wanted)]
+            return [s for s in found.answered if any(s.info is info for _, info in wanted)]
 
-        await survey.settle(usable)
+        await found.settle(usable)
         if servers := usable():
             candidates = self._candidates(need)
             if any(_are_rivals(*pair) for pair in itertools.combinations(candidates, 2)):
@@ -106,9 +106,9 @@ class Router:
             return Route(info, self.replicas, frozenset(at for at, _ in candidates), need.name)
         named = f"named {need.name[:80]!r} " if need.name else ""
         lack = f"no model {named}can {need.job}; those at hand are {list_models(self.models)}"
-        if survey.failures:
-            failure = summarise(survey.failures)
-            if isinstance(failure, Denied) or not survey.answered:
+        if found.failures:
+            failure = summarise(found.failures)
+            if isinstance(failure, Denied) or not found.answered:
                 raise _with_advice(failure, need.job, need.example)
             raise Unavailable(f"{failure}. Without it, {lack}")
         if len(self.models) > 1 or not is_named(self.models[0], need.name):

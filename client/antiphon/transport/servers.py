@@ -2,22 +2,23 @@
 
 import asyncio
 import math
-import os
 import time
 import weakref
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import grpc
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from antiphon.errors import Error, Unavailable
 from antiphon.security import Security
 from antiphon.transport.forks import starting_grpc
-from antiphon.transport.metadata import CALL_ID, PRIORITY, Metadata
-from antiphon.transport.multiplexer import SHAREABLE, Multiplexer, SharedCall
 from antiphon.transport.services import ServiceKind
 from antiphon.transport.statuses import ANSWER_TIMEOUT, explain, explain_unreachable
 from antiphon.v1.multiplex_pb2_grpc import MultiplexServiceStub
+from antiphon.wire.metadata import CALL_ID, PRIORITY, Metadata
+from antiphon.wire.multiplexer import Multiplexer, opening_of
+from antiphon.wire.stream import Link, Sink
 
 _QUIET = 1  # seconds without a message, after which a server with streams is asked if it is there
 _FRESH = 2  # seconds after a server's last message, for which its description is taken on trust
@@ -27,11 +28,6 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
 )
-
-
-class OpenStream(Protocol):
-    def abort(self, failure: Error) -> None:
-        """Ends the stream, so that its reader gets this failure."""
 
 
 class Server:
@@ -46,9 +42,7 @@ class Server:
         self.info: Any = None  # its last answer to GetInfo
         self.failure: Error | None = None  # if its last GetInfo failed
         self.asked_at = self.heard_at = -math.inf  # on the monotonic clock
-        self.streams: set[OpenStream] = set()
         self.opening = 0  # streams that have chosen it and are not yet open
-        self.multiplexes = False  # as far as is known of the server at the end of this channel
         self.users = weakref.WeakSet[object]()  # that keep its connection open between calls
         self._security = security
         self._channel: grpc.aio.Channel | None = None
@@ -82,8 +76,12 @@ class Server:
         return self.kind.describe(self.address)
 
     @property
+    def streams(self) -> int:
+        return sum(len(multiplexer.streams) for multiplexer in self._multiplexers.values())
+
+    @property
     def load(self) -> int:
-        return len(self.streams) + self.opening
+        return self.streams + self.opening
 
     @property
     def is_known(self) -> bool:
@@ -105,22 +103,17 @@ class Server:
         except grpc.aio.AioRpcError as error:
             raise explain(error, str(self)) from None
 
-    def start(self, rpc: str, metadata: Metadata) -> Any:
-        """A streaming RPC, as gRPC's call object."""
-        return getattr(self._stub, rpc)(metadata=[*metadata, *self._security.metadata])
+    def open(self, rpc: str, metadata: Metadata, request: Message, sink: Sink) -> Link:
+        """Starts a stream with its first request. Its responses go to the sink.
 
-    def start_shared(self, rpc: str, metadata: Metadata) -> SharedCall | None:
-        """A stream in the RPC that this process's calls share, if it can be.
-
-        Each priority has its own RPC, so that no live frame is sent behind a file's.
+        Each priority has its own `Multiplex` RPC, so that no live frame is sent behind a file's.
         """
-        if not (self.multiplexes and rpc in SHAREABLE):
-            return None
-        priority = dict(metadata).get(PRIORITY)
+        opening, priority = opening_of(rpc, metadata, request), dict(metadata).get(PRIORITY)
         if not ((multiplexer := self._multiplexers.get(priority)) and multiplexer.is_open):
             call = MultiplexServiceStub(self._channel).Multiplex(metadata=self._security.metadata)
             multiplexer = self._multiplexers[priority] = Multiplexer(call, self)
-        return multiplexer.start(rpc, metadata)
+        response = GetMessageClass(self.kind.descriptor.methods_by_name[rpc].output_type)
+        return multiplexer.open(opening, response, sink)
 
     @property
     def _is_connected(self) -> bool:
@@ -141,8 +134,10 @@ class Server:
             has_tls = self._security.tls is not None
             self.failure = explain_unreachable(error, self.kind, self.address, has_tls)
             if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED and self.heard_at < self.asked_at:
-                for stream in list(self.streams):
-                    stream.abort(Unavailable(f"{self} went away (silent for {ANSWER_TIMEOUT} s)"))
+                for multiplexer in self._multiplexers.values():
+                    multiplexer.fail(
+                        Unavailable(f"{self} went away (silent for {ANSWER_TIMEOUT} s)")
+                    )
                 if not self.opening:
                     await self._reconnect()  # the old connection may lead nowhere
 
@@ -157,7 +152,6 @@ class Server:
             else:
                 self._channel = grpc.aio.insecure_channel(self.target, _OPTIONS)
         self._stub = self.kind.stub(self._channel)
-        self.multiplexes = os.environ.get("ANTIPHON_MULTIPLEX") != "0"
         if old:
             await old.close()
 

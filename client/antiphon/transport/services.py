@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import grpc
+from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 
 from antiphon.v1 import codec_pb2, codec_pb2_grpc, lm_pb2, lm_pb2_grpc
@@ -20,6 +21,7 @@ class ServiceKind:
     how_to_start: str
     stub: Callable[[grpc.aio.Channel], Any]
     info_request: Message
+    descriptor: ServiceDescriptor
 
     def describe(self, address: str) -> str:
         return f"the {self.title} service at {address}"
@@ -32,6 +34,7 @@ CODEC = ServiceKind(
     "start it with `antiphon serve codec --model kyutai/mimi`, or with the LM's model",
     codec_pb2_grpc.CodecServiceStub,
     codec_pb2.CodecServiceGetInfoRequest(),
+    codec_pb2.DESCRIPTOR.services_by_name["CodecService"],
 )
 LM = ServiceKind(
     "lm",
@@ -40,4 +43,5 @@ LM = ServiceKind(
     "start it",
     lm_pb2_grpc.LmServiceStub,
     lm_pb2.LmServiceGetInfoRequest(),
+    lm_pb2.DESCRIPTOR.services_by_name["LmService"],
 )

@@ -1,50 +1,24 @@
 """The exception, and the advice, for each status that an RPC can end with."""
 
-import asyncio
-from typing import Any
-
 import grpc
 
 from antiphon.errors import Busy, Denied, Error, Idle, InvalidInput, Reason, Unavailable
-from antiphon.transport.metadata import reason_of
 from antiphon.transport.services import ServiceKind
+from antiphon.wire.metadata import reason_in
 
 ANSWER_TIMEOUT = 5  # seconds, for what a server answers without running its model
 
-# What a write raises once its stream has ended.
-WRITE_AFTER_END = (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 
 _ERRORS = {kind.status: kind for kind in (InvalidInput, Busy, Idle, Denied)}
 
 
-class _StatusKeeper:
-    """Stops `grpc.aio` from replacing a server's status with INTERNAL when a write races it.
-
-    The write then waits for the real status. See https://github.com/grpc/grpc/issues/36066.
-    """
-
-    def __init__(self, core_call: Any) -> None:
-        self._core_call = core_call
-        for name in ("done", "send_serialized_message", "receive_serialized_message"):
-            setattr(self, name, getattr(core_call, name))  # as `__getattr__` is slow
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._core_call, name)
-
-    def set_internal_error(self, _: str) -> None:
-        pass
-
-
-def keeping_status(call: Any) -> Any:
-    """The same streaming call, whose failure is always reported with the server's own status."""
-    if hasattr(call, "_cython_call"):
-        call._cython_call = _StatusKeeper(call._cython_call)
-    return call
-
-
 def explain(error: grpc.aio.AioRpcError, server: str) -> Error:
     """For an RPC to a server that had been reached. `server` names it in the message."""
-    status, details, reason = error.code(), error.details() or error.code().name, reason_of(error)
+    return error_for(error.code(), error.details() or "", _reason_of(error), server)
+
+
+def error_for(status: grpc.StatusCode, details: str, reason: Reason | None, server: str) -> Error:
+    details = details or status.name
     if status in (Unavailable.status, grpc.StatusCode.CANCELLED):
         return Unavailable(f"{server} went away ({details})", reason=reason)
     if status == Busy.status and "larger than max" in details:  # gRPC's own use of the status
@@ -66,7 +40,7 @@ def explain_unreachable(
         )
     if error.code() == Denied.status:
         return Denied(f"{server}: {details}")
-    if reason := reason_of(error):
+    if reason := _reason_of(error):
         return Unavailable(f"{server}: {details}", reason=reason)
     if "refused" in details or error.code() == Idle.status:
         reason, name = Reason.NO_SERVER, kind.name
@@ -78,3 +52,7 @@ def explain_unreachable(
         remedy = "check that it runs, and if it has TLS, give tls= or ANTIPHON_TLS_CA"
     cause = details.rpartition(": ")[2]  # gRPC puts a long trail before the reason
     return Unavailable(f"cannot reach {server} ({cause}); {remedy}", reason=reason)
+
+
+def _reason_of(error: grpc.aio.AioRpcError) -> Reason | None:
+    return reason_in(tuple(error.trailing_metadata() or ()))

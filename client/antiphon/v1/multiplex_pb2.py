@@ -25,13 +25,14 @@ _sym_db = _symbol_database.Default()
 from antiphon.v1 import common_pb2 as antiphon_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61ntiphon/v1/multiplex.proto\x12\x0b\x61ntiphon.v1\x1a\x18\x61ntiphon/v1/common.proto\":\n\x10MultiplexRequest\x12&\n\x05parts\x18\x01 \x03(\x0b\x32\x17.antiphon.v1.ClientPart\"\xa6\x01\n\nClientPart\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x0f\n\x05\x66rame\x18\x02 \x01(\x0cH\x00\x12!\n\x04open\x18\x03 \x01(\x0b\x32\x11.antiphon.v1.OpenH\x00\x12%\n\x06\x66inish\x18\x04 \x01(\x0b\x32\x13.antiphon.v1.FinishH\x00\x12%\n\x06\x63\x61ncel\x18\x05 \x01(\x0b\x32\x13.antiphon.v1.CancelH\x00\x42\x06\n\x04kind\"\x88\x01\n\x04Open\x12\x0b\n\x03rpc\x18\x01 \x01(\t\x12\x0f\n\x07request\x18\x02 \x01(\x0c\x12\x31\n\x08metadata\x18\x03 \x03(\x0b\x32\x1f.antiphon.v1.Open.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x08\n\x06\x46inish\"\x08\n\x06\x43\x61ncel\";\n\x11MultiplexResponse\x12&\n\x05parts\x18\x01 \x03(\x0b\x32\x17.antiphon.v1.ServerPart\"\xa8\x01\n\nServerPart\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x0f\n\x05\x66rame\x18\x02 \x01(\x0cH\x00\x12)\n\x08\x61\x63\x63\x65pted\x18\x03 \x01(\x0b\x32\x15.antiphon.v1.AcceptedH\x00\x12%\n\x06notice\x18\x04 \x01(\x0b\x32\x13.antiphon.v1.NoticeH\x00\x12\x1f\n\x03\x65nd\x18\x05 \x01(\x0b\x32\x10.antiphon.v1.EndH\x00\x42\x06\n\x04kind\"\x87\x01\n\x03\x45nd\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x30\n\x08metadata\x18\x03 \x03(\x0b\x32\x1e.antiphon.v1.End.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x62\n\x10MultiplexService\x12N\n\tMultiplex\x12\x1d.antiphon.v1.MultiplexRequest\x1a\x1e.antiphon.v1.MultiplexResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61ntiphon/v1/multiplex.proto\x12\x0b\x61ntiphon.v1\x1a\x18\x61ntiphon/v1/common.proto\":\n\x10MultiplexRequest\x12&\n\x05parts\x18\x01 \x03(\x0b\x32\x17.antiphon.v1.ClientPart\"\xb9\x01\n\nClientPart\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x0f\n\x05\x66rame\x18\x02 \x01(\x0cH\x00\x12!\n\x04open\x18\x03 \x01(\x0b\x32\x11.antiphon.v1.OpenH\x00\x12%\n\x06\x66inish\x18\x04 \x01(\x0b\x32\x13.antiphon.v1.FinishH\x00\x12%\n\x06\x63\x61ncel\x18\x05 \x01(\x0b\x32\x13.antiphon.v1.CancelH\x00\x12\x11\n\x07request\x18\x06 \x01(\x0cH\x00\x42\x06\n\x04kind\"\x88\x01\n\x04Open\x12\x0b\n\x03rpc\x18\x01 \x01(\t\x12\x0f\n\x07request\x18\x02 \x01(\x0c\x12\x31\n\x08metadata\x18\x03 \x03(\x0b\x32\x1f.antiphon.v1.Open.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x08\n\x06\x46inish\"\x19\n\x06\x43\x61ncel\x12\x0f\n\x07\x63onfirm\x18\x01 \x01(\x08\";\n\x11MultiplexResponse\x12&\n\x05parts\x18\x01 \x03(\x0b\x32\x17.antiphon.v1.ServerPart\"\xbc\x01\n\nServerPart\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x0f\n\x05\x66rame\x18\x02 \x01(\x0cH\x00\x12)\n\x08\x61\x63\x63\x65pted\x18\x03 \x01(\x0b\x32\x15.antiphon.v1.AcceptedH\x00\x12%\n\x06notice\x18\x04 \x01(\x0b\x32\x13.antiphon.v1.NoticeH\x00\x12\x1f\n\x03\x65nd\x18\x05 \x01(\x0b\x32\x10.antiphon.v1.EndH\x00\x12\x12\n\x08response\x18\x06 \x01(\x0cH\x00\x42\x06\n\x04kind\"\x87\x01\n\x03\x45nd\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x30\n\x08metadata\x18\x03 \x03(\x0b\x32\x1e.antiphon.v1.End.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x62\n\x10MultiplexService\x12N\n\tMultiplex\x12\x1d.antiphon.v1.MultiplexRequest\x1a\x1e.antiphon.v1.MultiplexResponse(\x01\x30\x01\x42\x18Z\x16\x61ntiphon/v1;antiphonv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'antiphon.v1.multiplex_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'Z\026antiphon/v1;antiphonv1'
   _globals['_OPEN_METADATAENTRY']._loaded_options = None
   _globals['_OPEN_METADATAENTRY']._serialized_options = b'8\001'
   _globals['_END_METADATAENTRY']._loaded_options = None
@@ -39,23 +40,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MULTIPLEXREQUEST']._serialized_start=70
   _globals['_MULTIPLEXREQUEST']._serialized_end=128
   _globals['_CLIENTPART']._serialized_start=131
-  _globals['_CLIENTPART']._serialized_end=297
-  _globals['_OPEN']._serialized_start=300
-  _globals['_OPEN']._serialized_end=436
-  _globals['_OPEN_METADATAENTRY']._serialized_start=389
-  _globals['_OPEN_METADATAENTRY']._serialized_end=436
-  _globals['_FINISH']._serialized_start=438
-  _globals['_FINISH']._serialized_end=446
-  _globals['_CANCEL']._serialized_start=448
-  _globals['_CANCEL']._serialized_end=456
-  _globals['_MULTIPLEXRESPONSE']._serialized_start=458
-  _globals['_MULTIPLEXRESPONSE']._serialized_end=517
-  _globals['_SERVERPART']._serialized_start=520
-  _globals['_SERVERPART']._serialized_end=688
-  _globals['_END']._serialized_start=691
-  _globals['_END']._serialized_end=826
-  _globals['_END_METADATAENTRY']._serialized_start=389
-  _globals['_END_METADATAENTRY']._serialized_end=436
-  _globals['_MULTIPLEXSERVICE']._serialized_start=828
-  _globals['_MULTIPLEXSERVICE']._serialized_end=926
+  _globals['_CLIENTPART']._serialized_end=316
+  _globals['_OPEN']._serialized_start=319
+  _globals['_OPEN']._serialized_end=455
+  _globals['_OPEN_METADATAENTRY']._serialized_start=408
+  _globals['_OPEN_METADATAENTRY']._serialized_end=455
+  _globals['_FINISH']._serialized_start=457
+  _globals['_FINISH']._serialized_end=465
+  _globals['_CANCEL']._serialized_start=467
+  _globals['_CANCEL']._serialized_end=492
+  _globals['_MULTIPLEXRESPONSE']._serialized_start=494
+  _globals['_MULTIPLEXRESPONSE']._serialized_end=553
+  _globals['_SERVERPART']._serialized_start=556
+  _globals['_SERVERPART']._serialized_end=744
+  _globals['_END']._serialized_start=747
+  _globals['_END']._serialized_end=882
+  _globals['_END_METADATAENTRY']._serialized_start=408
+  _globals['_END_METADATAENTRY']._serialized_end=455
+  _globals['_MULTIPLEXSERVICE']._serialized_start=884
+  _globals['_MULTIPLEXSERVICE']._serialized_end=982
 # @@protoc_insertion_point(module_scope)

@@ -14,18 +14,20 @@ class MultiplexRequest(_message.Message):
     def __init__(self, parts: _Optional[_Iterable[_Union[ClientPart, _Mapping]]] = ...) -> None: ...
 
 class ClientPart(_message.Message):
-    __slots__ = ("stream", "frame", "open", "finish", "cancel")
+    __slots__ = ("stream", "frame", "open", "finish", "cancel", "request")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     OPEN_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
     stream: int
     frame: bytes
     open: Open
     finish: Finish
     cancel: Cancel
-    def __init__(self, stream: _Optional[int] = ..., frame: _Optional[bytes] = ..., open: _Optional[_Union[Open, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ...) -> None: ...
+    request: bytes
+    def __init__(self, stream: _Optional[int] = ..., frame: _Optional[bytes] = ..., open: _Optional[_Union[Open, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., request: _Optional[bytes] = ...) -> None: ...
 
 class Open(_message.Message):
     __slots__ = ("rpc", "request", "metadata")
@@ -49,8 +51,10 @@ class Finish(_message.Message):
     def __init__(self) -> None: ...
 
 class Cancel(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("confirm",)
+    CONFIRM_FIELD_NUMBER: _ClassVar[int]
+    confirm: bool
+    def __init__(self, confirm: bool = ...) -> None: ...
 
 class MultiplexResponse(_message.Message):
     __slots__ = ("parts",)
@@ -59,18 +63,20 @@ class MultiplexResponse(_message.Message):
     def __init__(self, parts: _Optional[_Iterable[_Union[ServerPart, _Mapping]]] = ...) -> None: ...
 
 class ServerPart(_message.Message):
-    __slots__ = ("stream", "frame", "accepted", "notice", "end")
+    __slots__ = ("stream", "frame", "accepted", "notice", "end", "response")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
     stream: int
     frame: bytes
     accepted: _common_pb2.Accepted
     notice: _common_pb2.Notice
     end: End
-    def __init__(self, stream: _Optional[int] = ..., frame: _Optional[bytes] = ..., accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., notice: _Optional[_Union[_common_pb2.Notice, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ...) -> None: ...
+    response: bytes
+    def __init__(self, stream: _Optional[int] = ..., frame: _Optional[bytes] = ..., accepted: _Optional[_Union[_common_pb2.Accepted, _Mapping]] = ..., notice: _Optional[_Union[_common_pb2.Notice, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., response: _Optional[bytes] = ...) -> None: ...
 
 class End(_message.Message):
     __slots__ = ("code", "message", "metadata")

@@ -27,8 +27,7 @@ if _version_not_supported:
 
 class MultiplexServiceStub(object):
     """Lets a client with many calls send their frames together, which costs far less CPU than a
-    message for each. Both services offer it. No client needs it, and older servers answer
-    UNIMPLEMENTED.
+    message for each. Both services offer it. No client needs it.
     """
 
     def __init__(self, channel):
@@ -46,13 +45,12 @@ class MultiplexServiceStub(object):
 
 class MultiplexServiceServicer(object):
     """Lets a client with many calls send their frames together, which costs far less CPU than a
-    message for each. Both services offer it. No client needs it, and older servers answer
-    UNIMPLEMENTED.
+    message for each. Both services offer it. No client needs it.
     """
 
     def Multiplex(self, request_iterator, context):
-        """Carries any number of `Encode`, `Decode` or `Generate` streams. Each keeps its own order, limits
-        and status, so none can delay or end another. Cancelling this RPC cancels them all.
+        """Carries any number of the service's streams. Each keeps its own order, limits and status, so
+        none can delay or end another. Cancelling this RPC cancels them all.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -76,8 +74,7 @@ def add_MultiplexServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class MultiplexService(object):
     """Lets a client with many calls send their frames together, which costs far less CPU than a
-    message for each. Both services offer it. No client needs it, and older servers answer
-    UNIMPLEMENTED.
+    message for each. Both services offer it. No client needs it.
     """
 
     @staticmethod

@@ -25,33 +25,36 @@ _sym_db = _symbol_database.Default()
 from antiphon.v1 import common_pb2 as antiphon_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61ntiphon/v1/speech.proto\x12\x0b\x61ntiphon.v1\x1a\x18\x61ntiphon/v1/common.proto\"\xdb\x01\n\x06Speech\x12\x0f\n\x07variant\x18\x01 \x01(\t\x12\x0e\n\x06voices\x18\x02 \x03(\t\x12\x15\n\rdefault_voice\x18\x03 \x01(\t\x12\x13\n\x0bvoice_space\x18\x04 \x01(\t\x12\x17\n\x0fmax_voice_bytes\x18\x05 \x01(\x04\x12\x14\n\x0crereads_text\x18\x06 \x01(\x08\x12\x11\n\tcodebooks\x18\x07 \x01(\r\x12\x14\n\x0c\x63\x61nnot_clone\x18\x08 \x01(\x08\x12\x17\n\x0fspeaks_dialogue\x18\t \x01(\x08\x12\x13\n\x0btimes_words\x18\n \x01(\x08\"\xbd\x04\n\x0bSpeakConfig\x12\x14\n\nvoice_name\x18\x01 \x01(\tH\x00\x12,\n\nvoice_file\x18\x02 \x01(\x0b\x32\x16.antiphon.v1.VoiceFileH\x00\x12\x18\n\x0btemperature\x18\x03 \x01(\x02H\x01\x88\x01\x01\x12\x11\n\x04seed\x18\x04 \x01(\x04H\x02\x88\x01\x01\x12\x12\n\x05steps\x18\x05 \x01(\rH\x03\x88\x01\x01\x12\x13\n\x0bkeep_digits\x18\x06 \x01(\x08\x12\x0e\n\x06window\x18\x07 \x01(\r\x12)\n\x06resume\x18\x08 \x01(\x0b\x32\x19.antiphon.v1.SpeechResume\x12\x13\n\x0bkeep_markup\x18\t \x01(\x08\x12\x10\n\x08language\x18\n \x01(\t\x12\x15\n\x08guidance\x18\x0b \x01(\x02H\x04\x88\x01\x01\x12\x1a\n\rpadding_bonus\x18\x0c \x01(\x02H\x05\x88\x01\x01\x12\x16\n\tcodebooks\x18\r \x01(\rH\x06\x88\x01\x01\x12\x14\n\x0csecond_voice\x18\x0e \x01(\t\x12\x1d\n\x10text_temperature\x18\x0f \x01(\x02H\x07\x88\x01\x01\x12\x12\n\x05top_k\x18\x10 \x01(\rH\x08\x88\x01\x01\x12\x17\n\ntext_top_k\x18\x11 \x01(\rH\t\x88\x01\x01\x42\x07\n\x05voiceB\x0e\n\x0c_temperatureB\x07\n\x05_seedB\x08\n\x06_stepsB\x0b\n\t_guidanceB\x10\n\x0e_padding_bonusB\x0c\n\n_codebooksB\x13\n\x11_text_temperatureB\x08\n\x06_top_kB\r\n\x0b_text_top_k\"b\n\x0cSpeechResume\x12\x13\n\x0b\x66irst_piece\x18\x01 \x01(\r\x12\x14\n\x0cheard_frames\x18\x02 \x01(\r\x12\x12\n\nnext_index\x18\x03 \x01(\r\x12\x13\n\x0bpiece_start\x18\x04 \x01(\r\">\n\rSpeechHistory\x12\r\n\x05\x63odes\x18\x01 \x03(\x05\x12\x10\n\x08\x61\x64vances\x18\x02 \x03(\r\x12\x0c\n\x04last\x18\x03 \x01(\x08\")\n\tVoiceFile\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\"&\n\x08TextPart\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0c\n\x04last\x18\x02 \x01(\x08\"\xc5\x01\n\x0cSpeakRequest\x12*\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.antiphon.v1.SpeakConfigH\x00\x12\x14\n\nvoice_part\x18\x02 \x01(\x0cH\x00\x12%\n\x04text\x18\x03 \x01(\x0b\x32\x15.antiphon.v1.TextPartH\x00\x12\x15\n\x0b\x66rames_read\x18\x04 \x01(\rH\x00\x12-\n\x07history\x18\x05 \x01(\x0b\x32\x1a.antiphon.v1.SpeechHistoryH\x00\x42\x06\n\x04kind\"\xaa\x01\n\x0bSpokenFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0e\n\x06latent\x18\x02 \x03(\x02\x12\x14\n\x0cstarts_piece\x18\x03 \x01(\x08\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\r\n\x05\x63odes\x18\x05 \x03(\x05\x12&\n\x05words\x18\x06 \x03(\x0b\x32\x17.antiphon.v1.SpokenWord\x12\x0f\n\x07lead_in\x18\x07 \x03(\x05\x12\x10\n\x08\x61\x64vances\x18\x08 \x03(\r\"B\n\nSpokenWord\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bstart_frame\x18\x02 \x01(\r\x12\x11\n\tend_frame\x18\x03 \x01(\r\"\x0b\n\tSendVoice\"\xc2\x01\n\rSpeakResponse\x12)\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x15.antiphon.v1.AcceptedH\x00\x12)\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x18.antiphon.v1.SpokenFrameH\x00\x12,\n\nsend_voice\x18\x03 \x01(\x0b\x32\x16.antiphon.v1.SendVoiceH\x00\x12%\n\x06notice\x18\x04 \x01(\x0b\x32\x13.antiphon.v1.NoticeH\x00\x42\x06\n\x04kindb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61ntiphon/v1/speech.proto\x12\x0b\x61ntiphon.v1\x1a\x18\x61ntiphon/v1/common.proto\"\xdf\x01\n\x06Speech\x12\x0f\n\x07variant\x18\x01 \x01(\t\x12\x0e\n\x06voices\x18\x02 \x03(\t\x12\x15\n\rdefault_voice\x18\x03 \x01(\t\x12\x13\n\x0bvoice_space\x18\x04 \x01(\t\x12\x17\n\x0fmax_voice_bytes\x18\x05 \x01(\x04\x12\x18\n\x0crereads_text\x18\x06 \x01(\x08\x42\x02\x18\x01\x12\x11\n\tcodebooks\x18\x07 \x01(\r\x12\x14\n\x0c\x63\x61nnot_clone\x18\x08 \x01(\x08\x12\x17\n\x0fspeaks_dialogue\x18\t \x01(\x08\x12\x13\n\x0btimes_words\x18\n \x01(\x08\"\xbd\x04\n\x0bSpeakConfig\x12\x14\n\nvoice_name\x18\x01 \x01(\tH\x00\x12,\n\nvoice_file\x18\x02 \x01(\x0b\x32\x16.antiphon.v1.VoiceFileH\x00\x12\x18\n\x0btemperature\x18\x03 \x01(\x02H\x01\x88\x01\x01\x12\x11\n\x04seed\x18\x04 \x01(\x04H\x02\x88\x01\x01\x12\x12\n\x05steps\x18\x05 \x01(\rH\x03\x88\x01\x01\x12\x13\n\x0bkeep_digits\x18\x06 \x01(\x08\x12\x0e\n\x06window\x18\x07 \x01(\r\x12)\n\x06resume\x18\x08 \x01(\x0b\x32\x19.antiphon.v1.SpeechResume\x12\x13\n\x0bkeep_markup\x18\t \x01(\x08\x12\x10\n\x08language\x18\n \x01(\t\x12\x15\n\x08guidance\x18\x0b \x01(\x02H\x04\x88\x01\x01\x12\x1a\n\rpadding_bonus\x18\x0c \x01(\x02H\x05\x88\x01\x01\x12\x16\n\tcodebooks\x18\r \x01(\rH\x06\x88\x01\x01\x12\x14\n\x0csecond_voice\x18\x0e \x01(\t\x12\x1d\n\x10text_temperature\x18\x0f \x01(\x02H\x07\x88\x01\x01\x12\x12\n\x05top_k\x18\x10 \x01(\rH\x08\x88\x01\x01\x12\x17\n\ntext_top_k\x18\x11 \x01(\rH\t\x88\x01\x01\x42\x07\n\x05voiceB\x0e\n\x0c_temperatureB\x07\n\x05_seedB\x08\n\x06_stepsB\x0b\n\t_guidanceB\x10\n\x0e_padding_bonusB\x0c\n\n_codebooksB\x13\n\x11_text_temperatureB\x08\n\x06_top_kB\r\n\x0b_text_top_k\"b\n\x0cSpeechResume\x12\x13\n\x0b\x66irst_piece\x18\x01 \x01(\r\x12\x14\n\x0cheard_frames\x18\x02 \x01(\r\x12\x12\n\nnext_index\x18\x03 \x01(\r\x12\x13\n\x0bpiece_start\x18\x04 \x01(\r\">\n\rSpeechHistory\x12\r\n\x05\x63odes\x18\x01 \x03(\x05\x12\x10\n\x08\x61\x64vances\x18\x02 \x03(\r\x12\x0c\n\x04last\x18\x03 \x01(\x08\")\n\tVoiceFile\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\"&\n\x08TextPart\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0c\n\x04last\x18\x02 \x01(\x08\"\xc5\x01\n\x0cSpeakRequest\x12*\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.antiphon.v1.SpeakConfigH\x00\x12\x14\n\nvoice_part\x18\x02 \x01(\x0cH\x00\x12%\n\x04text\x18\x03 \x01(\x0b\x32\x15.antiphon.v1.TextPartH\x00\x12\x15\n\x0b\x66rames_read\x18\x04 \x01(\rH\x00\x12-\n\x07history\x18\x05 \x01(\x0b\x32\x1a.antiphon.v1.SpeechHistoryH\x00\x42\x06\n\x04kind\"\xaa\x01\n\x0bSpokenFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0e\n\x06latent\x18\x02 \x03(\x02\x12\x14\n\x0cstarts_piece\x18\x03 \x01(\x08\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\r\n\x05\x63odes\x18\x05 \x03(\x05\x12&\n\x05words\x18\x06 \x03(\x0b\x32\x17.antiphon.v1.SpokenWord\x12\x0f\n\x07lead_in\x18\x07 \x03(\x05\x12\x10\n\x08\x61\x64vances\x18\x08 \x03(\r\"B\n\nSpokenWord\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bstart_frame\x18\x02 \x01(\r\x12\x11\n\tend_frame\x18\x03 \x01(\r\"\x0b\n\tSendVoice\"\xc2\x01\n\rSpeakResponse\x12)\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x15.antiphon.v1.AcceptedH\x00\x12)\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x18.antiphon.v1.SpokenFrameH\x00\x12,\n\nsend_voice\x18\x03 \x01(\x0b\x32\x16.antiphon.v1.SendVoiceH\x00\x12%\n\x06notice\x18\x04 \x01(\x0b\x32\x13.antiphon.v1.NoticeH\x00\x42\x06\n\x04kindB\x18Z\x16\x61ntiphon/v1;antiphonv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'antiphon.v1.speech_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'Z\026antiphon/v1;antiphonv1'
+  _globals['_SPEECH'].fields_by_name['rereads_text']._loaded_options = None
+  _globals['_SPEECH'].fields_by_name['rereads_text']._serialized_options = b'\030\001'
   _globals['_SPEECH']._serialized_start=68
-  _globals['_SPEECH']._serialized_end=287
-  _globals['_SPEAKCONFIG']._serialized_start=290
-  _globals['_SPEAKCONFIG']._serialized_end=863
-  _globals['_SPEECHRESUME']._serialized_start=865
-  _globals['_SPEECHRESUME']._serialized_end=963
-  _globals['_SPEECHHISTORY']._serialized_start=965
-  _globals['_SPEECHHISTORY']._serialized_end=1027
-  _globals['_VOICEFILE']._serialized_start=1029
-  _globals['_VOICEFILE']._serialized_end=1070
-  _globals['_TEXTPART']._serialized_start=1072
-  _globals['_TEXTPART']._serialized_end=1110
-  _globals['_SPEAKREQUEST']._serialized_start=1113
-  _globals['_SPEAKREQUEST']._serialized_end=1310
-  _globals['_SPOKENFRAME']._serialized_start=1313
-  _globals['_SPOKENFRAME']._serialized_end=1483
-  _globals['_SPOKENWORD']._serialized_start=1485
-  _globals['_SPOKENWORD']._serialized_end=1551
-  _globals['_SENDVOICE']._serialized_start=1553
-  _globals['_SENDVOICE']._serialized_end=1564
-  _globals['_SPEAKRESPONSE']._serialized_start=1567
-  _globals['_SPEAKRESPONSE']._serialized_end=1761
+  _globals['_SPEECH']._serialized_end=291
+  _globals['_SPEAKCONFIG']._serialized_start=294
+  _globals['_SPEAKCONFIG']._serialized_end=867
+  _globals['_SPEECHRESUME']._serialized_start=869
+  _globals['_SPEECHRESUME']._serialized_end=967
+  _globals['_SPEECHHISTORY']._serialized_start=969
+  _globals['_SPEECHHISTORY']._serialized_end=1031
+  _globals['_VOICEFILE']._serialized_start=1033
+  _globals['_VOICEFILE']._serialized_end=1074
+  _globals['_TEXTPART']._serialized_start=1076
+  _globals['_TEXTPART']._serialized_end=1114
+  _globals['_SPEAKREQUEST']._serialized_start=1117
+  _globals['_SPEAKREQUEST']._serialized_end=1314
+  _globals['_SPOKENFRAME']._serialized_start=1317
+  _globals['_SPOKENFRAME']._serialized_end=1487
+  _globals['_SPOKENWORD']._serialized_start=1489
+  _globals['_SPOKENWORD']._serialized_end=1555
+  _globals['_SENDVOICE']._serialized_start=1557
+  _globals['_SENDVOICE']._serialized_end=1568
+  _globals['_SPEAKRESPONSE']._serialized_start=1571
+  _globals['_SPEAKRESPONSE']._serialized_end=1765
 # @@protoc_insertion_point(module_scope)

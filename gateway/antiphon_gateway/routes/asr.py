@@ -14,7 +14,7 @@ from antiphon import Busy, Error, InvalidInput, Marker, Word
 from antiphon.frames import Samples
 from antiphon_gateway.backend import Backend, speaker_field
 from antiphon_gateway.bodies import read_file
-from antiphon_gateway.holds import transcribe_live
+from antiphon_gateway.live_transcription import transcribe_live
 from antiphon_gateway.opus import OpusReader
 from antiphon_gateway.sockets import Socket
 

@@ -3,14 +3,12 @@
 import asyncio
 import logging
 import time
-from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any
 
 from aiohttp import web
 
 from antiphon import FRAME_RATE, Chunk, Idle, InvalidInput
-from antiphon.audio.activity import ActivityDetector
 from antiphon.frames import Samples
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE
 from antiphon_gateway.access import AccessPolicy, token_of
@@ -71,16 +69,14 @@ async def _converse(
     voice, prompt = voice_name(parameters.get("voice")), parameters.get("prompt")
     model = await backend.speaker(voice=voice, prompt=prompt)
     playback = _Playback(can_be_interrupted=model.kind == MODEL_KIND_DIALOGUE)
-    talking: deque[bool] = deque()  # whether the caller is, in each frame not yet answered
 
     async def line() -> AsyncIterator[Samples]:
-        reader, activity = LineReader(), ActivityDetector()
+        reader = LineReader()
         while (kind := (event := await anext(events)).get("event")) != "stop":
             if kind == "mark":
                 playback.played(_object(event, "mark").get("name"))
             elif kind == "media" and (media := _object(event, "media")).get("track") != "outbound":
                 for frame in reader.read(media.get("payload"), "mulaw"):
-                    talking.append(activity.push(frame))
                     yield frame
         raise HungUp
 
@@ -89,7 +85,7 @@ async def _converse(
         if greeting := parameters.get("greeting"):
             call.inject(greeting, interruptible=True)
         async for chunk in call:
-            for message in playback.messages(chunk, talking.popleft()):
+            for message in playback.messages(chunk):
                 await socket.send_json(message | {"streamSid": stream_sid})
 
 
@@ -112,14 +108,14 @@ class _Playback:
         if mark == self._mark and self._silent_frames >= SPEECH_GAP:
             self._has_unplayed_speech = False
 
-    def messages(self, chunk: Chunk, caller_is_talking: bool) -> list[dict[str, Any]]:
+    def messages(self, chunk: Chunk) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = []
         if is_speech(chunk):
             self._stretches += self._silent_frames >= SPEECH_GAP
             self._silent_frames, self._has_unplayed_speech = 0, True
         else:
             self._silent_frames += 1
-        has_yielded = caller_is_talking and self._silent_frames >= _YIELD_FRAMES
+        has_yielded = chunk.caller_is_talking and self._silent_frames >= _YIELD_FRAMES
         if has_yielded and self._has_unplayed_speech and self._can_be_interrupted:
             self._has_unplayed_speech, self._played_by = False, 0
             messages.append({"event": "clear"})

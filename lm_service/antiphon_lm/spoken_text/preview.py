@@ -39,9 +39,10 @@ class PreviewRpc:
         async with self._turn:
             pieces = await asyncio.to_thread(lambda: list(self._previewer(config, text)))
         for piece in pieces:
-            await stream.write(
+            stream.write(
                 piece=SpeechPiece(source=piece.source, text=piece.text, pause_seconds=piece.pause)
             )
+            await stream.drain()
 
 
 async def _receive(stream: ServerStream) -> str:

@@ -57,7 +57,6 @@ class Lease(Generic[Frame, Answer]):
         self._unanswered = 0
         self._finished = False
         self._failure: BaseException | None = None
-        self._has_room = asyncio.Event()
         self._has_update = asyncio.Event()
 
     @property
@@ -75,14 +74,7 @@ class Lease(Generic[Frame, Answer]):
             self.replay.chunk_size(True) if self.replay and self.history_left else 0
         )
 
-    async def put(self, frame: Frame) -> None:
-        """Queues a frame, once the window has room for it."""
-        while self._unanswered >= self.window:
-            self._has_room.clear()
-            await self._has_room.wait()
-        self.put_nowait(frame)
-
-    def put_nowait(self, frame: Frame) -> None:
+    def put(self, frame: Frame) -> None:
         """Queues a frame. The caller keeps to the window."""
         self._unanswered += 1
         self._enqueue(self, frame)
@@ -108,7 +100,7 @@ class Lease(Generic[Frame, Answer]):
         if self.on_answers is None:
             self._answers.extend(answers)
             self._has_update.set()
-        elif self._failure is None:
+        elif self._failure is None and not self.is_withdrawn:
             self._unanswered -= len(answers)
             try:
                 self.on_answers(answers)
@@ -117,6 +109,9 @@ class Lease(Generic[Frame, Answer]):
             if self._finished:
                 self._has_update.set()
 
+    async def wait_for_end(self) -> None:
+        await anext(self, None)
+
     def __aiter__(self) -> "Lease[Frame, Answer]":
         return self
 
@@ -124,7 +119,6 @@ class Lease(Generic[Frame, Answer]):
         while self._failure is None:
             if self._answers:
                 self._unanswered -= 1
-                self._has_room.set()
                 return self._answers.popleft()
             if self._finished and self._unanswered == 0:
                 raise StopAsyncIteration

@@ -1,21 +1,20 @@
 """The RPCs in which each numbered frame is answered once, by an engine's slot."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 import numpy as np
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, WIRE_SAMPLE, Codes, Samples
 from antiphon.v1.common_pb2 import AudioFrame
 from antiphon_runtime.scheduling.engine import Answer, Frame, Replay
-from antiphon_runtime.scheduling.leases import MAX_UNANSWERED_FRAMES, Lease
 from antiphon_runtime.scheduling.slot_pool import SlotPool
-from antiphon_runtime.serving.multiplexing import SharedContext
-from antiphon_runtime.serving.streams import ServerStream, check_index
+from antiphon_runtime.serving.streams import ServerStream
 
 # The most frames of history that a resumed stream may send. It is more than this server asks
 # for, because the stream's previous server may have asked for more.
@@ -56,103 +55,36 @@ async def serve_frames(
         )
     await stream.wait_for_slot(handler.pool)
     lease = stream.lease_slot(handler.pool, handler.options, handler.replay)
-    exchange = _Exchange(stream, handler, lease, resume.first_index, resume.history_frames)
-    if isinstance(stream.context, SharedContext):
-        await exchange.run_shared(stream.context)
-    else:
-        await exchange.run()
+    limit = math.inf if handler.max_frames is None else handler.max_frames
+    next_frame = resume.first_index
+    lead_in = handler.lead_in()
+    answers = itertools.count(next_frame - len(lead_in))  # their indices
 
+    def take(frame: Any) -> None:
+        nonlocal next_frame
+        if next_frame < limit:
+            next_frame += 1
+            lease.put(handler.parse(frame))
+            if next_frame == limit:
+                stream.end()
 
-class _Exchange:
-    """The frames of one stream that has its slot, and their answers."""
+    def respond(row: Sequence[Any]) -> None:
+        for answer, index in zip(row, answers, strict=False):
+            if index >= resume.first_index:
+                stream.write_frame(handler.respond(index, answer))
 
-    def __init__(
-        self,
-        stream: ServerStream,
-        handler: FrameHandler[Any, Any],
-        lease: Lease[Any, Any],
-        first_index: int,
-        history_frames: int,
-    ) -> None:
-        self._stream, self._handler, self._lease = stream, handler, lease
-        self._first, self._history_end = first_index, first_index + history_frames
-        self._limit = math.inf if handler.max_frames is None else handler.max_frames
-        self._next_frame = self._next_answer = first_index  # their indices
-        for frame in handler.lead_in():
-            lease.put_nowait(frame)
-            self._next_answer -= 1
-
-    async def run(self) -> None:
-        """Reading and writing are separate tasks, so that neither direction blocks the other."""
-        stream, lease = self._stream, self._lease
-
-        async def read() -> None:
-            while self._next_frame < self._limit:
-                if (frame := await stream.read_frame(self._next_frame)) is None:
-                    break
-                self._next_frame += 1
-                await lease.put(self._handler.parse(frame))
-            self._finish()
-
-        async def write() -> None:
-            async for answer in lease:
-                if (frame := self._respond(answer)) is not None:
-                    await stream.write_frame(frame)
-
-        await stream.accept(MAX_UNANSWERED_FRAMES, self._handler.max_history)
-        await stream.run(write(), read(), waits_for_caller=lambda: lease.waits_for_caller)
-
-    async def run_shared(self, context: SharedContext) -> None:
-        """Nothing here waits, since other streams' frames are behind this one's."""
-        stream, lease, window = self._stream, self._lease, self._lease.window
-        parse, decode = self._handler.parse, context.frame_type.FromString
-
-        def read(data: bytes | None) -> None:
-            try:
-                if data is not None and self._next_frame < self._limit:
-                    check_index(frame := decode(data), self._next_frame)
-                    if self._next_frame - max(self._next_answer, self._first) >= window:
-                        raise InvalidInput(f"more than {window} frames were sent ahead")
-                    self._next_frame += 1
-                    lease.put_nowait(parse(frame))
-                if data is None or self._next_frame >= self._limit:
-                    context.on_frame = _ignore
-                    self._finish()
-            except Exception as failure:
-                context.on_frame = _ignore
-                is_garbled = isinstance(failure, DecodeError)
-                lease.fail(InvalidInput("a frame is not valid protobuf") if is_garbled else failure)
-
-        def write(answers: Sequence[Any]) -> None:
-            for answer in answers:
-                if (frame := self._respond(answer)) is not None:
-                    stream.frames += 1
-                    context.send(frame.SerializeToString())
-
-        async def wait_for_end() -> None:
-            await anext(lease, None)
-
-        context.on_frame, lease.on_answers = read, write
-        if self._next_frame >= self._limit:
-            read(None)
-        try:
-            await stream.accept(window, self._handler.max_history)
-            await stream.run(wait_for_end(), waits_for_caller=lambda: lease.waits_for_caller)
-        finally:
-            context.on_frame, lease.on_answers = _ignore, _ignore
-
-    def _respond(self, answer: Any) -> Message | None:
-        index, self._next_answer = self._next_answer, self._next_answer + 1
-        return self._handler.respond(index, answer) if index >= self._first else None
-
-    def _finish(self) -> None:
-        if self._next_frame < self._history_end:
+    async def read() -> None:
+        if next_frame < limit:
+            await stream.read_frames(take, next_frame)
+        if next_frame < resume.first_index + resume.history_frames:
             raise InvalidInput("the stream ended before all of its history had come")
-        self._lease.finish()
+        lease.finish()
 
-
-def _ignore(_: object) -> None:
-    pass
+    lease.on_answers = respond
+    for frame in lead_in:
+        lease.put(frame)
+    stream.accept(lease.window, handler.max_history)
+    await stream.run(lease.wait_for_end(), read(), waits_for_caller=lambda: lease.waits_for_caller)
 
 
 def parse_codes(codes: Sequence[int], index: int, codebooks: int, codebook_size: int) -> Codes:

@@ -14,14 +14,15 @@ from grpc_reflection.v1alpha import reflection
 
 from antiphon.errors import Denied, Error, StartupError, Unavailable
 from antiphon.transport.addresses import join_address
-from antiphon.transport.outbox import MAX_MESSAGE_BYTES
+from antiphon.wire.outbox import MAX_MESSAGE_BYTES
 from antiphon_runtime.devices.memory import tune_allocator_for_loading, tune_allocator_for_steps
 from antiphon_runtime.devices.memory_plan import Allowance, Demand, plan_memory
 from antiphon_runtime.serving.listening import Tokens, bearer, cannot_listen, listen, server_context
 from antiphon_runtime.serving.service import MULTIPLEX, Service
 from antiphon_runtime.serving.state import ServerState
-from antiphon_runtime.serving.streams import Context, abort, call_id_in, log_failure
+from antiphon_runtime.serving.streams import call_id_in, log_failure
 from antiphon_runtime.settings import Settings
+from antiphon_runtime.wire.plain import Context, abort
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

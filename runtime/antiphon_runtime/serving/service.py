@@ -1,6 +1,8 @@
 """What both gRPC servicers do with their model: load it, describe it, and pass RPCs to it."""
 
+import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -11,19 +13,20 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from antiphon.errors import Error, InvalidInput
-from antiphon.transport.multiplexer import SHAREABLE
 from antiphon.v1 import multiplex_pb2
 from antiphon.v1.common_pb2 import Slots
+from antiphon.wire.stream import Sink
 from antiphon_runtime.devices.memory_plan import Allowance, Demand
 from antiphon_runtime.devices.placement import choose_device, fit_threads
 from antiphon_runtime.devices.warm_up import warm_up_within
 from antiphon_runtime.kernels import native
 from antiphon_runtime.serving.family import Family
-from antiphon_runtime.serving.multiplexing import Demultiplexer
 from antiphon_runtime.serving.served_model import Pools, Rpc, ServedModel
 from antiphon_runtime.serving.state import ServerState
-from antiphon_runtime.serving.streams import Context, abort, call_id_in, log_failure, open_stream
+from antiphon_runtime.serving.streams import ServerStream, call_id_in, log_failure
 from antiphon_runtime.settings import Settings
+from antiphon_runtime.wire.demultiplexer import Demultiplexer
+from antiphon_runtime.wire.plain import Context, PlainRpc, abort, metadata_of
 
 MULTIPLEX = multiplex_pb2.DESCRIPTOR.services_by_name["MultiplexService"]
 
@@ -81,10 +84,14 @@ class Service(ABC):
             getattr(info, self._slots_field(name)).CopyFrom(Slots(total=pool.total, free=pool.free))
         return info
 
-    async def serve_stream(self, rpc: str, _requests: object, context: Context) -> None:
+    def open_stream(
+        self, rpc: str, metadata: Mapping[str, Any], caller: Sink, writable: asyncio.Event
+    ) -> ServerStream:
+        """Starts to serve a stream, whichever way it came."""
         response = GetMessageClass(self.descriptor.methods_by_name[rpc].output_type)
-        async with open_stream(self.state, context, rpc, response) as stream:
-            await self._find_rpc(rpc)(stream)
+        stream = ServerStream(self.state, metadata, caller, writable, response)
+        stream.start(rpc, lambda stream: self._find_rpc(rpc)(stream))
+        return stream
 
     @abstractmethod
     def _slots_field(self, pool: str) -> str:
@@ -100,12 +107,12 @@ class Service(ABC):
         return self._rpcs[rpc]
 
     async def _serve_multiplexed(self, _requests: object, context: Context) -> None:
-        methods = {
-            name: (GetMessageClass(method.input_type), partial(self.serve_stream, name, None))
-            for name, method in self.descriptor.methods_by_name.items()
-            if name in SHAREABLE
+        requests = {
+            method.name: GetMessageClass(method.input_type)
+            for method in self.descriptor.methods
+            if method.server_streaming
         }
-        await Demultiplexer(self.state, methods, context).serve()
+        await Demultiplexer(context, self.open_stream, requests, self.settings.idle_timeout).serve()
 
     async def _get_info(self, _: Message) -> Any:
         return self.describe()
@@ -114,7 +121,7 @@ class Service(ABC):
         try:
             return await self._find_rpc(rpc)(request)
         except Error as error:
-            log_failure(error, call_id_in(dict(context.invocation_metadata() or ())), rpc)
+            log_failure(error, call_id_in(metadata_of(context)), rpc)
             await abort(context, error)
 
     def _handler(self, method: MethodDescriptor) -> Any:
@@ -126,7 +133,9 @@ class Service(ABC):
             )
         if method.containing_service is MULTIPLEX:
             return grpc.stream_stream_rpc_method_handler(self._serve_multiplexed, *codecs)
+
+        async def serve_plain(_requests: object, context: Context) -> None:
+            await PlainRpc(context, response).serve(self.open_stream, method.name)
+
         self.state.metrics.expect_streams(method.name)
-        return grpc.stream_stream_rpc_method_handler(
-            partial(self.serve_stream, method.name), *codecs
-        )
+        return grpc.stream_stream_rpc_method_handler(serve_plain, *codecs)

@@ -1,41 +1,51 @@
 """The server's side of one stream: its limits, its notices, its status and its log."""
 
 import asyncio
-import contextlib
+import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import Any
 
-import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from antiphon.errors import Busy, Error, Idle, InvalidInput
-from antiphon.transport.metadata import CALL_ID, PRIORITY, REASON, SUSPECT, is_call_id, new_call_id
 from antiphon.transport.priority import Priority
 from antiphon.v1.common_pb2 import Accepted, Notice
+from antiphon.wire.metadata import CALL_ID, PRIORITY, SUSPECT, is_call_id, new_call_id
+from antiphon.wire.stream import Inbox, Sink
 from antiphon_runtime.scheduling.engine import Answer, Frame, Options, Replay
 from antiphon_runtime.scheduling.leases import Lease
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.serving.logs import current_call
 from antiphon_runtime.serving.state import ServerState
 
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
-
 _CONFIG_TIMEOUT = 10  # seconds
 _BULK_START_TIMEOUT = 3600  # seconds to a first frame, as the call may queue at another server
 _NOTICEABLE_LAG = 0.5  # seconds
+_MAX_UNREAD_BYTES = 2 << 20  # of requests that are not frames
+_MESSAGE_BYTES = 32  # that each of those counts for, beside its content
 
 log = logging.getLogger(__name__)
 
 
-class ServerStream:
-    """One stream: reads and checks its messages, writes its answers, and holds its slot."""
+class ServerStream(Inbox):
+    """One stream: the inbox of its requests, the way to its caller, and its slot.
+
+    It is also the `Link` for a client in this same process.
+    """
+
+    task: asyncio.Task[None]  # that serves it
 
     def __init__(
-        self, state: ServerState, context: Context, response_type: Callable[..., Message]
+        self,
+        state: ServerState,
+        metadata: Mapping[str, Any],
+        caller: Sink,
+        writable: asyncio.Event,
+        response_type: Callable[..., Message],
     ) -> None:
-        metadata = dict(context.invocation_metadata() or ())
+        super().__init__()
         self.call_id = call_id_in(metadata)
         self.priority = next((p for p in Priority if p == metadata.get(PRIORITY)), Priority.LIVE)
         self.state = state
@@ -45,12 +55,40 @@ class ServerStream:
         self.is_resumed = False
         self.idle_timeout = state.settings.idle_timeout
         self._is_suspect = SUSPECT in metadata
-        self.context = context
-        self._response_type = response_type
-        self._writing = asyncio.Lock()
+        self._caller, self._writable, self._response_type = caller, writable, response_type
+        self._window = self._room = 0  # frames: that may be unanswered, and that may still come
+        self._has_room = asyncio.Event()
+        self._unread = 0  # bytes
         self._last_progress = time.monotonic()
         self._checked_frames = 0
-        self._notice: asyncio.Task[None] | None = None  # that is being written
+
+    def start(self, rpc: str, serve: Callable[["ServerStream"], Awaitable[None]]) -> None:
+        self.task = asyncio.create_task(self._serve(rpc, serve))
+
+    def cancel(self) -> asyncio.Future[None]:
+        self.task.cancel()
+        return self.task
+
+    def put_frame(self, frame: Message) -> None:
+        if self._room:
+            self._room -= 1
+            super().put_frame(frame)
+        elif self._window:
+            self.end(InvalidInput(f"more than {self._window} frames were sent ahead"))
+        else:
+            self.end(InvalidInput("a stream must wait for `accepted` before it sends frames"))
+
+    def put(self, message: Message) -> None:
+        self._unread += message.ByteSize() + _MESSAGE_BYTES
+        if self._unread > _MAX_UNREAD_BYTES:
+            self.end(InvalidInput("too many messages were sent ahead"))
+        super().put(message)
+
+    async def wait_for_room(self) -> None:
+        """Returns once the window has room for another frame."""
+        while not self._room:
+            self._has_room.clear()
+            await self._has_room.wait()
 
     async def wait_for_slot(self, pool: SlotPool[Any, Any, Any]) -> None:
         """Holds a bulk stream until it may lease a slot, which it must then do at once."""
@@ -75,12 +113,9 @@ class ServerStream:
         return self.lease
 
     async def read(self) -> Any:
-        """The next message, or None once the caller has closed its side."""
-        try:
-            request = await self.context.read()
-        except DecodeError:
-            raise InvalidInput("a message is not valid protobuf for this RPC") from None
-        return request if isinstance(request, Message) else None
+        if request := await super().read():
+            self._unread -= request.ByteSize() + _MESSAGE_BYTES
+        return request
 
     async def read_config(self) -> Any:
         timeout = min(self.idle_timeout, _CONFIG_TIMEOUT)
@@ -94,27 +129,41 @@ class ServerStream:
         self.is_resumed = request.config.HasField("resume")
         return request.config
 
-    async def read_frame(self, index: int) -> Any:
-        """The frame with this index, or None at the end."""
-        if (request := await self.read()) is None:
-            return None
-        if request.WhichOneof("kind") != "frame":
+    async def read_frames(self, on_frame: Callable[[Any], None], first_index: int = 0) -> None:
+        """Passes each frame to the function, and returns once the caller has closed its side."""
+        indices = itertools.count(first_index)
+
+        def check(frame: Any) -> None:
+            if frame.index != (index := next(indices)):
+                raise InvalidInput(
+                    f"frame {frame.index} came where frame {index} was due; "
+                    "number frames from 0, with no gaps"
+                )
+            on_frame(frame)
+
+        self.follow(check)
+        if await self.read():
             raise InvalidInput("only frames may follow the configuration, which is sent once")
-        check_index(frame := request.frame, index)
-        return frame
 
-    async def accept(self, window: int, history_frames: int = 0) -> None:
+    def accept(self, window: int, history_frames: int = 0) -> None:
         self.state.metrics.resumes.inc(self.is_resumed)
-        await self.write(accepted=Accepted(window=window, history_frames=history_frames))
+        self._window = self._room = window
+        self._has_room.set()
+        self.write(accepted=Accepted(window=window, history_frames=history_frames))
 
-    async def write_frame(self, frame: Message) -> None:
-        self.frames += 1
-        await self.write(frame=frame)
+    def write_frame(self, frame: Message) -> None:
+        self.frames, self._room = self.frames + 1, self._room + 1
+        if self._room == 1:
+            self._has_room.set()
+        self._caller.put_frame(frame)
 
-    async def write(self, **fields: Message) -> None:
+    def write(self, **fields: Message) -> None:
         self._last_progress = time.monotonic()
-        async with self._writing:
-            await self.context.write(self._response_type(**fields))
+        self._caller.put(self._response_type(**fields))
+
+    async def drain(self) -> None:
+        """Returns once the caller has kept up. It is for answers that no request bounds."""
+        await self._writable.wait()
 
     async def run(
         self,
@@ -143,7 +192,7 @@ class ServerStream:
                         if failure:
                             raise failure
         finally:
-            for task in filter(None, [*tasks, self._notice]):
+            for task in tasks:
                 task.cancel()
 
     def idle_error(self, lapse: str) -> Idle:
@@ -155,7 +204,7 @@ class ServerStream:
     def _check_progress(self, waits_for_caller: bool) -> None:
         """Raises once the caller has held the stream up for too long. A slow model never counts."""
         self.state.check_working()
-        is_blocked = self._writing.locked()
+        is_blocked = not self._writable.is_set()
         may_queue = self.priority is Priority.BULK and not self.frames
         timeout = max(self.idle_timeout, _BULK_START_TIMEOUT * may_queue)
         if self.frames > self._checked_frames or not (is_blocked or waits_for_caller):
@@ -164,72 +213,47 @@ class ServerStream:
             raise self.idle_error("read no answer" if is_blocked else "sent no frame")
 
     def _send_any_notice(self) -> None:
-        async def send(notice: Notice) -> None:
-            with contextlib.suppress(grpc.aio.BaseError):  # the caller has gone
-                async with self._writing:  # not `write`, which would reset the idle timer
-                    await self.context.write(self._response_type(notice=notice))
-
         lag = self.lag() if self.lag() > _NOTICEABLE_LAG else 0
         draining = self.state.draining.is_set()
-        if (draining or lag) and (self._notice is None or self._notice.done()):
-            self._notice = asyncio.create_task(send(Notice(draining=draining, lag_seconds=lag)))
+        if (draining or lag) and self._writable.is_set():  # not by `write`, which is progress
+            self._caller.put(self._response_type(notice=Notice(draining=draining, lag_seconds=lag)))
 
-
-def check_index(frame: Any, index: int) -> None:
-    if frame.index != index:
-        raise InvalidInput(
-            f"frame {frame.index} came where frame {index} was due; "
-            "number frames from 0, with no gaps"
-        )
-
-
-@contextlib.asynccontextmanager
-async def open_stream(
-    state: ServerState, context: Context, rpc: str, response_type: Callable[..., Message]
-) -> AsyncIterator[ServerStream]:
-    """Yields an RPC's stream, and afterwards frees its slot, sets its status and logs its end.
-
-    The log gets none of the stream's content.
-    """
-    stream, start = ServerStream(state, context, response_type), time.monotonic()
-    outcome = "CANCELLED"
-    state.open_streams.add(stream)
-    current_call.set(stream.call_id)
-    try:
+    async def _serve(self, rpc: str, serve: Callable[["ServerStream"], Awaitable[None]]) -> None:
+        """Runs the stream, and then frees its slot, sends its status and logs its end."""
+        state, start, status = self.state, time.monotonic(), "CANCELLED"
+        state.open_streams.add(self)
+        current_call.set(self.call_id)
         try:
-            state.check_admitting()
-            yield stream
-        except (Error, grpc.aio.BaseError):  # the second is gRPC's, once the caller has gone
-            raise
-        except Exception as bug:
-            log.exception("a stream failed")
-            raise Error(f"the server failed ({type(bug).__name__}); see its log") from bug
+            try:
+                state.check_admitting()
+                await serve(self)
+            except Error:
+                raise
+            except Exception as bug:
+                log.exception("a stream failed")
+                raise Error(f"the server failed ({type(bug).__name__}); see its log") from bug
+            finally:
+                self.end()
+                if self.lease:
+                    self.lease.release()
+            status = "OK"
+            self._caller.end()
+        except Error as error:
+            status = error.status.name
+            log_failure(error, self.call_id, rpc)
+            state.metrics.refusals.labels("busy").inc(isinstance(error, Busy))
+            self._caller.end(error)
         finally:
-            if stream.lease:
-                stream.lease.release()
-        outcome = "OK"
-    except Error as error:
-        outcome = error.status.name
-        log_failure(error, stream.call_id, rpc)
-        state.metrics.refusals.labels("busy").inc(isinstance(error, Busy))
-        await abort(context, error)
-    finally:
-        state.open_streams.discard(stream)
-        state.metrics.streams.labels(rpc, outcome).inc()
-        fields = {"call_id": stream.call_id, "rpc": rpc, "status": outcome, "frames": stream.frames}
-        more = {"resumed": stream.is_resumed, "seconds": round(time.monotonic() - start, 3)}
-        log.info("stream ended", extra={"fields": fields | more})
+            state.open_streams.discard(self)
+            state.metrics.streams.labels(rpc, status).inc()
+            fields = {"call_id": self.call_id, "rpc": rpc, "status": status, "frames": self.frames}
+            more = {"resumed": self.is_resumed, "seconds": round(time.monotonic() - start, 3)}
+            log.info("stream ended", extra={"fields": fields | more})
 
 
 def log_failure(error: Error, call_id: str, rpc: str) -> None:
     fields = {"call_id": call_id, "rpc": rpc, "status": error.status.name}
     log.info("stream refused or cut short: %s", error, extra={"fields": fields})
-
-
-async def abort(context: Context, error: Error) -> NoReturn:
-    """Ends an RPC with an error's status and message, and its reason as trailing metadata."""
-    trailing = ((REASON, error.reason.value),) if error.reason else ()
-    await context.abort(error.status, str(error), trailing)
 
 
 def call_id_in(metadata: Mapping[str, object]) -> str:

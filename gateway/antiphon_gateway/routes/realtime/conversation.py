@@ -5,22 +5,20 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import AsyncIterator
-from typing import NamedTuple
 
 import numpy as np
 
 from antiphon import FRAME_RATE, FRAME_SAMPLES, AsyncCall, Chunk, Idle
-from antiphon.audio.activity import ActivityDetector
 from antiphon.audio.output import OutputFormat
 from antiphon.calls.feeder import STALL
 from antiphon.frames import Samples, frames_covering
 from antiphon_gateway.lines import SPEECH_GAP, is_speech
 from antiphon_gateway.routes.realtime.events import Outbox, unsupported
 from antiphon_gateway.routes.realtime.feed import CallerFrame, DeferredAction, Feed
-from antiphon_gateway.routes.realtime.hush import Hush
 from antiphon_gateway.routes.realtime.listening import Listening
 from antiphon_gateway.routes.realtime.plan import Plan
 from antiphon_gateway.routes.realtime.responses import PATIENCE, Responses
+from antiphon_gateway.routes.realtime.suppression import Suppression
 from antiphon_gateway.routes.realtime.turns import CallerTurns
 
 _SILENCE = np.zeros(FRAME_SAMPLES, np.float32)
@@ -29,13 +27,6 @@ _LONGEST_MONOLOGUE = frames_covering(60)  # to a client that sends nothing
 _LONGEST_BLOCK = 2.0  # seconds of audio that a live client may send at a time
 _MAX_IN_FLIGHT = 128  # frames and cues
 _RECENT_TALK = 6  # frames within which a cancel is taken for the answer to it
-
-
-class _Sent(NamedTuple):
-    """A frame that the model has been sent."""
-
-    seconds: float  # of the client's audio
-    is_talking: bool
 
 
 class _Pace:
@@ -64,7 +55,7 @@ class _Pace:
 
 
 class Conversation:
-    """Runs one call after another: a new one follows a hold, or the end of a translation."""
+    """Runs one call after another: a new one follows an idle timeout, or the end of a translation."""
 
     def __init__(
         self, plan: Plan, feed: Feed, outbox: Outbox, turns: CallerTurns, responses: Responses
@@ -72,11 +63,12 @@ class Conversation:
         self._plan, self._feed, self._outbox = plan, feed, outbox
         self._turns, self._responses = turns, responses
         responses.output = OutputFormat(encoding=plan.config.output_encoding)
-        self._in_flight: deque[_Sent | DeferredAction] = deque()
+        # The cues, and the end of each unanswered frame, in seconds of the client's audio.
+        self._in_flight: deque[float | DeferredAction] = deque()
         self._seconds = 0.0  # of the client's audio that has been answered
         self._call: AsyncCall | None = None
         self._listening = Listening(turns, plan)
-        self._hush: Hush | None = None
+        self._suppression: Suppression | None = None
         self._frames_sent = self._last_activity = 0  # in the current call
 
     async def reconfigure(self, plan: Plan) -> None:
@@ -95,14 +87,14 @@ class Conversation:
         self._responses.cancel(response_id)
         if self._call and was_speaking:
             is_talked_over = self._listening.frames_since_talk <= _RECENT_TALK
-            self._hush = Hush(self._call, self._frames_sent, is_talked_over)
-            self._hush.is_released |= self._responses.is_awaited
+            self._suppression = Suppression(self._call, self._frames_sent, is_talked_over)
+            self._suppression.is_released |= self._responses.is_awaited
 
     async def run(self) -> None:
         while True:
             is_owed = self._in_flight or (self._responses.is_awaited and self._feed.empty())
             if (first := None if is_owed else await self._feed.get()) != DeferredAction("end call"):
-                with contextlib.suppress(Idle):  # a hold, for which the services freed the slots
+                with contextlib.suppress(Idle):  # the services have freed the slots
                     await self._converse(first)
                 self._end_call()
                 await self._outbox.flush()
@@ -127,11 +119,13 @@ class Conversation:
             self._in_flight.popleft()
             self._act_on(cue)
         # A translation and a transcript go on for some chunks after their audio.
-        sent = self._in_flight.popleft() if self._in_flight else None
-        self._seconds = sent.seconds if sent else self._seconds
-        self._listening.push(chunk, self._seconds, isinstance(sent, _Sent) and sent.is_talking)
-        if not (self._hush and self._hush.lasts_through(chunk, self._frames_sent)):
-            self._hush = None
+        if self._in_flight and isinstance(seconds := self._in_flight.popleft(), float):
+            self._seconds = seconds
+        self._listening.push(chunk, self._seconds)
+        if self._suppression and chunk.caller_is_talking:
+            self._suppression.is_released = True
+        if not (self._suppression and self._suppression.lasts_through(chunk, self._frames_sent)):
+            self._suppression = None
             self._responses.push(chunk, call)
         if is_speech(chunk):
             self._last_activity = max(self._last_activity, chunk.index)
@@ -150,32 +144,32 @@ class Conversation:
         self._listening.settle()
         self._responses.end()
         self._in_flight = deque(cue for cue in self._in_flight if isinstance(cue, DeferredAction))
-        self._call, self._hush, self._frames_sent, self._last_activity = None, None, 0, 0
+        self._call, self._suppression, self._frames_sent, self._last_activity = None, None, 0, 0
 
     async def _line(self, item: CallerFrame | DeferredAction | None) -> AsyncIterator[Samples]:
         """The client's audio, and silence in real time where that stops.
 
         The model speaks only while it hears, but a client may send nothing until it has an answer.
         """
-        activity, pace, seconds = ActivityDetector(), _Pace(), self._seconds
+        pace, seconds = _Pace(), self._seconds
         while item != DeferredAction("end call"):
             if isinstance(item, DeferredAction):
                 self._in_flight.append(item)
-                self._note_activity(releases_hush=item.action == "respond")
+                self._last_activity = self._frames_sent
+                if self._suppression and item.action == "respond":
+                    self._suppression.is_released = True
                 if item.action == "commit" and self._plan.model.HasField("translation"):
                     break
                 pace.hurry(is_audio_over=item.action == "commit")
             else:
-                is_talking = activity.push(samples := item.samples if item else _SILENCE)
                 if item:
-                    seconds = item.seconds
-                    self._note_activity(releases_hush=is_talking)
+                    seconds, self._last_activity = item.seconds, self._frames_sent
                 elif pace.supplied >= _LONGEST_MONOLOGUE and not self._responses.is_awaited:
                     break
                 pace.count_frame(is_supplied=item is None)
                 self._frames_sent += 1
-                self._in_flight.append(_Sent(seconds, is_talking))
-                yield samples
+                self._in_flight.append(seconds)
+                yield item.samples if item else _SILENCE
             item = await self._next_item(pace.silence_at)
         if not self._frames_sent:
             yield _SILENCE  # as a call with no audio at all is an error
@@ -192,8 +186,3 @@ class Conversation:
             async with asyncio.timeout(None if may_rest else silence_at - time.monotonic()):
                 return await self._feed.get()
         return None
-
-    def _note_activity(self, releases_hush: bool) -> None:
-        self._last_activity = self._frames_sent
-        if self._hush and releases_hush:
-            self._hush.is_released = True

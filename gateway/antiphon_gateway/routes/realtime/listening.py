@@ -39,9 +39,9 @@ class Listening:
     def frames_since_talk(self) -> int:
         return self._frame - self._last_talk
 
-    def push(self, chunk: Chunk, seconds: float, is_talking: bool) -> None:
+    def push(self, chunk: Chunk, seconds: float) -> None:
         """`seconds` of the client's audio have been heard, with this chunk's frame."""
-        self._frame = chunk.index
+        self._frame, is_talking = chunk.index, chunk.caller_is_talking
         self._times.append(seconds)
         detection, has_paused = self.plan.config.turn_detection, False
         if is_talking:

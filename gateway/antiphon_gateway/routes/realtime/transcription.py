@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from antiphon import FRAME_RATE, Marker, TurnEnd, Word
-from antiphon.session import Heard
-from antiphon_gateway.holds import Block, transcribe_live
+from antiphon.results import Heard
+from antiphon_gateway.live_transcription import Block, transcribe_live
 from antiphon_gateway.routes.realtime.config import TurnDetection
 from antiphon_gateway.routes.realtime.events import Outbox
 from antiphon_gateway.routes.realtime.feed import CallerFrame, DeferredAction, Feed
@@ -72,7 +72,7 @@ class Transcription:
                 self._turns.complete()
 
     def _has_stopped(self, heard: Heard, without_heads: TurnDetection | None) -> bool:
-        """Whether a turn ends with no `TurnEnd`: at a hold, or for a model without pause heads."""
+        """Whether a turn ends with no `TurnEnd`: with its call, or for want of pause heads."""
         if heard.chunk and heard.chunk.text:
             self._last_text = heard.seconds
         quiet = heard.seconds - self._last_text - _LONG_WORD

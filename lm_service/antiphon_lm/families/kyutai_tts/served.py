@@ -79,7 +79,6 @@ class ServedKyutaiTts(ServedModel):
                 default_voice=voices.default if voices else "",
                 voice_space=voice_space(config),
                 max_voice_bytes=max_file_bytes(config),
-                rereads_text=True,
                 codebooks=config.codebooks,
                 cannot_clone=bool(voices),
                 speaks_dialogue=bool(voices),

@@ -67,7 +67,7 @@ class KyutaiSpeakRpc:
         with engine.voice_blocks.hold(embeddings) as blocks:
             options = replace(options, blocks=blocks)
             lease = stream.lease_slot(self._pool, options, repeated_frames=model.lead)
-            await stream.accept(config.window, self._history_frames)
+            stream.accept(config.window, self._history_frames)
             exchange, writer = (
                 Exchange(stream, config),
                 ScriptWriter(self._vocabulary, len(embeddings), model.lm.knows_only_digits),

@@ -50,7 +50,7 @@ class KyutaiUtterance:
             return
         lease.prepare(engine.begin(lease.slot, self._timeline, recalled))
         for _ in range(_STEPS_AHEAD):
-            await lease.put(None)
+            lease.put(None)
         async for answer in lease:
             if isinstance(answer, NeedsText):
                 await self._wait_for_text(answer.revision)
@@ -59,7 +59,7 @@ class KyutaiUtterance:
                     await self._exchange.send(self._describe(answer))
                 if answer.is_last:
                     return
-            await lease.put(None)
+            lease.put(None)
 
     async def _recall(self) -> Codes:
         """The inputs of the steps that a recorded voice and a history make known."""

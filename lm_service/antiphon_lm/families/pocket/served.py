@@ -67,7 +67,6 @@ class ServedPocketLm(ServedModel):
                 default_voice=self._voices.default,
                 voice_space=self.model.voice_space,
                 max_voice_bytes=self._voices.max_file_bytes,
-                rereads_text=True,
             ),
         )
 

@@ -40,7 +40,7 @@ class Utterance:
         self._exchange = Exchange(stream, config)
 
     async def run(self) -> None:
-        await self._stream.accept(self._config.window)
+        self._stream.accept(self._config.window)
         await self._stream.run(self._speak(), self._read())
 
     async def _read(self) -> None:
@@ -67,14 +67,14 @@ class Utterance:
         piece = TokenizedPiece(self._preprocessor.encode(text), tail_frames, noise)
         self._lease.prepare(partial(self._engine.begin, self._lease.slot, piece))
         for _ in range(1 + _FRAMES_AHEAD):
-            await self._lease.put(None)
+            self._lease.put(None)
         async for spoken in self._lease:
             if spoken is None:  # asked for before the last piece was known to be over
                 continue
             yield spoken.latent.tolist()
             if spoken.is_last:
                 return
-            await self._lease.put(None)
+            self._lease.put(None)
 
     async def _silence(self, seconds: float) -> AsyncIterator[list[float]]:
         for _ in range(max(1, round(seconds * FRAME_RATE))):

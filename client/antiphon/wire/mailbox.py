@@ -17,6 +17,13 @@ class Mailbox:
 
     def put(self, item: object) -> None:
         self._items.append(item)
+        self._wake()
+
+    def put_first(self, item: object) -> None:
+        self._items.appendleft(item)
+        self._wake()
+
+    def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 

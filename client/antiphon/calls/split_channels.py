@@ -14,11 +14,11 @@ from antiphon.audio.readers import FileView
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Recording
 from antiphon.calls.pipeline import Pipeline
+from antiphon.calls.recognizer import Progress
 from antiphon.errors import InvalidInput
 from antiphon.options import checked_text
 from antiphon.results import Event, Marker, Word
 from antiphon.transcription.labels import labelled
-from antiphon.transcription.recognizer import Progress
 
 MOST_SPEAKERS = 16
 

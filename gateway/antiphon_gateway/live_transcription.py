@@ -1,4 +1,4 @@
-"""Live transcription that outlasts a hold.
+"""Live transcription that outlasts a long gap in its audio.
 
 The services free the slots of a call whose audio has stopped, after their idle timeout. The caller
 need not know: its next audio starts another call, whose times go on from those of the last.
@@ -13,10 +13,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from antiphon import SAMPLE_RATE, AsyncSession, Busy, Idle, Marker, TurnEnd, Word
+from antiphon import SAMPLE_RATE, AsyncSession, Idle, Marker, TurnEnd, Word
 from antiphon.frames import Samples
-from antiphon.results import Event
-from antiphon.session import Heard
+from antiphon.results import Event, Heard
 
 Block: TypeAlias = Samples | Marker
 
@@ -26,7 +25,7 @@ _KEPT_SECONDS = 8  # more than any model's delay, with the frames in flight and 
 async def transcribe_live(
     session: AsyncSession, blocks: AsyncIterator[Block], rate: float = SAMPLE_RATE, **options: Any
 ) -> AsyncGenerator[Heard, None]:
-    """As `session.transcribe_frames`, but a hold does not end it.
+    """As `session.transcribe_frames`, but the services' idle timeout does not end it.
 
     The first block is asked for only once the first call has its slots.
     """
@@ -42,8 +41,9 @@ async def transcribe_live(
                 return
             # The text trails the audio, so the last words were still in the model.
             start, audio, markers = line.take_recent()
-            words = await _words_of(session, audio, rate, options) if len(audio) else []
-            yield transcript.hold(line.seconds, [_later(w, start) for w in words], markers)
+            last = session.transcribe(audio, rate, bulk=False, **options)
+            words = [word async for word in last] if len(audio) else []
+            yield transcript.end_call(line.seconds, [_later(w, start) for w in words], markers)
             if not await line.has_more():
                 return
     finally:
@@ -141,25 +141,12 @@ class _Transcript:
                 self._last_word_end = event.end
         return Heard(chunk, events, self._start + heard.seconds)
 
-    def hold(self, seconds: float, last_words: list[Event], markers: list[Marker]) -> Heard:
+    def end_call(self, seconds: float, last_words: list[Event], markers: list[Marker]) -> Heard:
         """Ends a call at `seconds`. Of its last words, those that it gave already are left out."""
         self._start, self._first_frame = seconds, self._frames
         words = (word for word in last_words if isinstance(word, Word))
         new = [word for word in words if (word.start + word.end) / 2 > self._last_word_end]
         return Heard(None, [*new, *markers], seconds)
-
-
-async def _words_of(
-    session: AsyncSession, audio: Samples, rate: float, options: dict[str, Any]
-) -> list[Event]:
-    async def attempt() -> list[Event]:
-        return [word async for word in session.transcribe(audio, rate, bulk=False, **options)]
-
-    for _ in range(5):  # the slots of the call that has just ended may not be free yet
-        with contextlib.suppress(Busy):
-            return await attempt()
-        await asyncio.sleep(0.2)
-    return await attempt()
 
 
 def _later(event: Event, seconds: float) -> Event:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from antiphon.audio.source import AudioSource
-from antiphon.calls.audio_call import AudioCall, CallOptions
+from antiphon.calls.audio_call import AudioCall, AudioCallOptions
 from antiphon.calls.feeder import MarkerFeeder
 from antiphon.calls.pipeline import Pipeline
 from antiphon.errors import Busy
@@ -16,9 +16,6 @@ from antiphon.transcription.turns import TurnRule
 from antiphon.transport.priority import Priority
 from antiphon.transport.replicas import Connector
 from antiphon.transport.routing import Route
-
-_RETRY_PAUSE = 0.2  # seconds; the slot that a call has just left may not be free yet
-_RETRIES = 25
 
 
 class Progress(NamedTuple):
@@ -37,7 +34,7 @@ class Recognizer:
         self,
         codec: Connector,
         lm: Route,
-        options: CallOptions,
+        options: AudioCallOptions,
         turns: TurnRule | bool | None,
         new_pipeline: Callable[[Priority], Pipeline],
     ) -> None:
@@ -51,7 +48,7 @@ class Recognizer:
         self._turns = turns
         self._opening = asyncio.Lock()  # which is fair, so the calls open in order
         self._open_calls = 0
-        self._has_ended_one = False
+        self._one_ended = asyncio.Event()
 
     async def hear(
         self, source: AudioSource, priority: Priority, takes_turns: bool = False
@@ -68,7 +65,7 @@ class Recognizer:
     async def _open(self, stack: AsyncExitStack, priority: Priority) -> AudioCall:
         async with AsyncExitStack() as opening:
             pipeline = await opening.enter_async_context(self.new_pipeline(priority))
-            call = await AudioCall.open(pipeline, self._codec, self._lm, self._options)
+            await (call := AudioCall(pipeline, self._codec, self._lm, self._options)).open()
             self._open_calls += 1
             stack.callback(self._count_end)
             stack.push_async_exit(opening.pop_all())
@@ -76,16 +73,15 @@ class Recognizer:
 
     async def _open_in_turn(self, stack: AsyncExitStack, priority: Priority) -> AudioCall:
         async with self._opening:
-            retries = 0
             while True:
+                self._one_ended.clear()
                 try:
                     return await self._open(stack, priority)
                 except Busy:
-                    retries += not self._open_calls
-                    if retries > (_RETRIES if self._has_ended_one else 0):
+                    if not (self._open_calls or self._one_ended.is_set()):
                         raise
-                await asyncio.sleep(_RETRY_PAUSE)
+                await self._one_ended.wait()
 
     def _count_end(self) -> None:
         self._open_calls -= 1
-        self._has_ended_one = True
+        self._one_ended.set()

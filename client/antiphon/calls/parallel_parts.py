@@ -8,10 +8,10 @@ from collections.abc import AsyncGenerator, Callable
 from antiphon.audio.channels import Block
 from antiphon.audio.source import AudioSource
 from antiphon.calls.pipeline import Pipeline
+from antiphon.calls.recognizer import Progress, Recognizer
 from antiphon.frames import SAMPLE_RATE, Samples
 from antiphon.results import Event, Marker, TurnEnd, Word
 from antiphon.transcription.parts import Span, Spoken, cut_into_parts, join
-from antiphon.transcription.recognizer import Progress, Recognizer
 from antiphon.transport.priority import Priority
 
 _REPORT_EVERY = 1.0  # seconds of a part

@@ -12,7 +12,7 @@ _WAIT_FOR_NEW, _WAIT_FOR_FAMILIAR = 1.0, 0.25
 _RETRY_AFTER = 1.0  # seconds, for a replica that has failed, unless no other will do
 
 
-class Survey:
+class Discovery:
     """The replicas that have described themselves so far, and the questions that are still open."""
 
     def __init__(

@@ -2,9 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import TypeAlias
-
-import grpc
 
 from antiphon.errors import InvalidInput, Reason
 
@@ -14,9 +13,6 @@ CALL_ID = "antiphon-call-id"  # the id in the servers' logs
 PRIORITY = "antiphon-priority"  # the call's `Priority`; live if it is absent or unknown
 REASON = "antiphon-reason"  # a server's `Reason` for a status
 SUSPECT = "antiphon-suspect"  # the stream is resuming after a failed step, which it may have caused
-
-# Servers of release 0.1.0 say these only in their messages.
-_REASONS_IN_WORDS = {"still loading": Reason.LOADING, "is stuck": Reason.STUCK}
 
 
 def new_call_id() -> str:
@@ -34,10 +30,7 @@ def checked_call_id(given: str | None) -> str:
     return given or new_call_id()
 
 
-def reason_of(error: grpc.aio.AioRpcError) -> Reason | None:
+def reason_in(trailing: Iterable[tuple[str, object]]) -> Reason | None:
     """The server's reason for an error. None if it gave none that this client knows."""
-    given = dict(tuple(error.trailing_metadata() or ())).get(REASON)
-    if given is None and error.code() == grpc.StatusCode.UNAVAILABLE:
-        details = error.details() or ""
-        return next((r for words, r in _REASONS_IN_WORDS.items() if words in details), None)
+    given = dict(trailing).get(REASON)
     return next((reason for reason in Reason if reason == given), None)

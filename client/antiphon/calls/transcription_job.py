@@ -2,14 +2,20 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
+from functools import partial
 
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm, is_stored
+from antiphon.calls.audio_call import AudioCallOptions
 from antiphon.calls.bulk import priority_of
+from antiphon.calls.context import CallContext
+from antiphon.calls.needs import need_of
+from antiphon.calls.parallel_parts import hear_in_parts
+from antiphon.calls.recognizer import Progress, Recognizer
+from antiphon.calls.split_channels import Merger, checked_names, live_channels, stored_channels
 from antiphon.errors import InvalidInput
-from antiphon.transcription.parallel import hear_in_parts
-from antiphon.transcription.recognizer import Progress, Recognizer
-from antiphon.transcription.speakers import Merger, checked_names, live_channels, stored_channels
+from antiphon.results import Heard
+from antiphon.transcription.turns import TurnRule
 from antiphon.transport.priority import Priority
 
 USUAL_PARTS = 16  # at once
@@ -43,7 +49,19 @@ class TranscriptionJob:
         in_bulk = True if bulk is None and self._parts > 1 else bulk
         self._priority = priority_of(self._source.recording.audio, in_bulk)
 
-    def run(self, recognizer: Recognizer) -> AsyncGenerator[Progress, None]:
+    async def run(
+        self, context: CallContext, turns: TurnRule | bool | None, model: str | None, call_id: str
+    ) -> AsyncGenerator[Heard, None]:
+        lm, options = await context.route(need_of("transcribe", model)), context.options
+        persona = await context.persona_for(lm.info)
+        shared = AudioCallOptions(options.transcribe_config(), persona, options.max_frames)
+        new_pipeline = partial(context.new_pipeline, call_id)
+        recognizer = Recognizer(await context.codec(), lm, shared, turns, new_pipeline)
+        async with contextlib.aclosing(self._hear(recognizer)) as reports:
+            async for chunk, events, seconds, _ in reports:
+                yield Heard(chunk, events, seconds)
+
+    def _hear(self, recognizer: Recognizer) -> AsyncGenerator[Progress, None]:
         if recognizer.max_frames:  # which limits a call, so it would cut every part short
             self._parts = 1
         if self._names:

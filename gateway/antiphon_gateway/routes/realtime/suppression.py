@@ -7,10 +7,10 @@ _STOPPING_FRAMES = 8  # that a model needs to drop what it was saying
 _WORD_GAP = 4  # frames; a model that is silent for longer has stopped
 
 
-class Hush:
+class Suppression:
     """While it lasts, the model's speech is thrown away.
 
-    The model is muted until the hush is released, by the caller's speech or by a request. But one
+    The model is muted until this is released, by the caller's speech or by a request. But one
     that is being talked over first gets a moment to yield by itself, since forcing its text also
     disturbs how it follows the caller.
     """

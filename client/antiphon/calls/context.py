@@ -1,0 +1,44 @@
+"""What a client gives each of its calls."""
+
+import asyncio
+import weakref
+
+from antiphon.calls.persona import Persona
+from antiphon.calls.pipeline import Pipeline
+from antiphon.calls.session_options import CallOptions, SessionOptions
+from antiphon.hosting.deployment import Deployment
+from antiphon.transport.priority import Priority
+from antiphon.transport.routing import LmInfo, Need, Route
+
+
+class CallContext:
+    """A client's services and options, and its calls that are open."""
+
+    def __init__(self, deployment: Deployment, options: CallOptions) -> None:
+        self.deployment = deployment
+        self.codec = deployment.codec
+        self.options = SessionOptions(options)
+        self._pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
+
+    def new_pipeline(
+        self, call_id: str | None = None, priority: Priority = Priority.LIVE
+    ) -> Pipeline:
+        self._pipelines.add(pipeline := Pipeline(call_id, priority))
+        return pipeline
+
+    async def route(self, need: Need) -> Route:
+        return await (await self.deployment.router()).route(need)
+
+    async def persona_for(self, lm: LmInfo) -> Persona | None:
+        """The voice and the prompt, which a model that cannot take them will refuse.
+
+        A transcription has no voice. So it leaves them to any other model here that takes them.
+        """
+        has_taker = any(
+            other.HasField("personas") or (other.HasField("speech") and not self.options.prompt)
+            for other in (await self.deployment.router()).models
+        )
+        return None if lm.HasField("transcription") and has_taker else self.options.persona
+
+    async def close(self) -> None:
+        await asyncio.gather(*(pipeline.close() for pipeline in self._pipelines))
