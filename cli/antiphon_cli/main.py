@@ -4,12 +4,12 @@ import contextlib
 import functools
 import signal
 import sys
-from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
 
+from antiphon import __version__
 from antiphon.errors import Error, StartupError
 from antiphon_cli.commands import (
     bench,
@@ -73,7 +73,7 @@ for command in (
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"antiphon {version('antiphon')}")
+        print(f"antiphon {__version__}")
         raise typer.Exit
 
 

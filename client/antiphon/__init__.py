@@ -29,6 +29,8 @@ from antiphon.transcription.labels import LabelledTurnEnd, LabelledWord
 from antiphon.transcription.turns import TurnRule
 from antiphon.voices import VoiceName
 
+__version__ = "0.2.0"
+
 __all__ = [
     "FRAME_RATE",
     "FRAME_SAMPLES",

@@ -25,6 +25,11 @@ class _Steerable:
         self._controls.add(injection := Injection(text, interruptible))
         return injection
 
+    @property
+    def frames_talked(self) -> int:
+        """How many frames of the caller's talk the model has been sent, ahead of any chunk."""
+        return self._controls.frames_talked
+
     def mute(self, on: bool = True) -> None:
         """Keeps the model silent, though listening, until released. Injected text waits."""
         self._controls.is_muted = bool(on)

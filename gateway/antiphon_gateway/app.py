@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client import Counter, Gauge
 
 from antiphon import AsyncSession, Error
 from antiphon.wire.metadata import CALL_ID, is_call_id, new_call_id
@@ -28,6 +28,7 @@ from antiphon_gateway.routes import (
 )
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_runtime.serving.logs import current_call
+from antiphon_runtime.serving.registry import new_registry
 
 Route: TypeAlias = Callable[[web.Request, Backend], Awaitable[web.StreamResponse]]
 Handler: TypeAlias = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -68,8 +69,7 @@ class Gateway:
         tls = settings.services_tls or False
         self._services = AsyncSession(settings.codec, settings.lm, token=settings.token, tls=tls)
         self.open_requests = 0
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        self.registry = registry = new_registry()
         self._ended = Counter(
             "antiphon_gateway_requests", "Those that ended.", ["route", "status"], registry=registry
         )

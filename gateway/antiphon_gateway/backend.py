@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from antiphon import AsyncSession, InvalidInput, Recording, VoiceName, Word
 from antiphon.calls.needs import CallKind
+from antiphon.calls.session_options import CallOptions
 from antiphon.transcription.labels import speaker_of
 from antiphon.transport.routing import is_named
 from antiphon.v1.lm_pb2 import LmServiceGetInfoResponse
@@ -43,12 +44,18 @@ class Backend:
         """The model that would serve this kind of call."""
         return await self.services.find_model(call, self.model_name)
 
-    async def speaker(self, **persona: str | None) -> LmServiceGetInfoResponse:
-        """The dialogue or translation model for a call. Given a persona, one that takes it."""
+    async def speaker(
+        self, voice: str | None, prompt: str | None, is_optional: bool = False
+    ) -> tuple[LmServiceGetInfoResponse, CallOptions]:
+        """The dialogue or translation model for a call, and the session's options for its persona.
+
+        A model that takes the persona is preferred. Any other refuses it, unless it `is_optional`.
+        """
+        persona = CallOptions(voice=voice, prompt=prompt or None)
         model = await self.session(**persona).find_model("stream", self.model_name)
         if not model.output_codebooks:
             raise InvalidInput(f"{model.model} is not a dialogue model, which this route needs")
-        return model
+        return model, CallOptions() if is_optional and not model.HasField("personas") else persona
 
     def naming(self, name: str | None) -> Self:
         """The backend for the model of this name, if one is given."""

@@ -87,7 +87,7 @@ def test_talking_over_the_greeting_clears_it(everything, running):
 def test_silence_is_left_out_while_twilio_has_a_backlog():
     def sent(level):
         chunk = Chunk(0, np.full(1920, level, np.float32), "", 3, np.zeros(0), np.zeros(0))
-        return [m["event"] for _ in range(5000) for m in playback.messages(chunk, False)]
+        return [m["event"] for _ in range(5000) for m in playback.messages(chunk)]
 
     playback = _Playback(can_be_interrupted=True)
     assert sent(0.1) == ["media"] * 5000

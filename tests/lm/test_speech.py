@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -152,12 +151,12 @@ def test_a_slow_reader_holds_the_model_back_and_cancelling_frees_the_slot(tts):
     with RawStream(tts, "Speak") as stream:
         stream.configure(window=4).send(text={"text": f"{TEXT} " * 100})
         assert [next(stream.call).frame.index for _ in range(4)] == [0, 1, 2, 3]
-        time.sleep(0.3)
-        stream.send(frames_read=2).send(config={})
-        frames = []
-        with pytest.raises(grpc.RpcError):
-            frames.extend(stream.call)
-        assert len(frames) <= 2
+        stream.send(frames_read=2)
+        assert [next(stream.call).frame.index for _ in range(2)] == [4, 5]
+        assert list(tts.session().speak(TEXT))  # meanwhile, the stream could have gone on
+        stream.send(config={})
+        with pytest.raises(grpc.RpcError, match="only text"):
+            next(stream.call)
     next(call := tts.session().speak(f"{TEXT} " * 1000))
     assert tts.taken_slots() == [0, 1, 1]
     call.close()

@@ -72,7 +72,7 @@ def test_a_call_that_breaks_steps_ends_alone(running, fault, replicas, lost):
         calls = [others.stream(feed) for feed in feeds[1:]]
         firsts = [next(call) for call in calls]
         next(poison := poisoned.stream(feeds[0]))
-        poisoned.inject("poison " * 20)
+        poison.inject("poison " * 20)
         for feed in feeds:
             feed.put(*FRAMES[1:])
             feed.end()

@@ -48,12 +48,12 @@ class Simulation:
             def refill(answers):
                 done[number] += len(answers)
                 for answer in answers:
-                    lease.put_nowait(answer)
+                    lease.put(answer)
 
             lease = self.pool.take(None, priority=Priority.BULK)
             lease.on_answers = refill
             for _ in range(32):
-                lease.put_nowait(None)
+                lease.put(None)
 
         for number in range(files):
             add_file(number)
@@ -64,7 +64,7 @@ class Simulation:
             for lease, time in due.items():
                 if time <= self.now:
                     now, self.now = self.now, time  # it came during the step
-                    lease.put_nowait(time)
+                    lease.put(time)
                     due[lease], self.now = time + 0.08, now
             if job := self.pool.next_job(self.now) or self.pool.next_bulk_job(self.now):
                 (job.run() or bool)()

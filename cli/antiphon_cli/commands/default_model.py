@@ -1,7 +1,5 @@
 """The model of a command that was given none."""
 
-import psutil
-
 from antiphon.errors import StartupError
 from antiphon_runtime.devices.nvidia import nvidia_cards
 from antiphon_runtime.settings import DEFAULT_MODEL, Settings
@@ -16,6 +14,8 @@ _FOR_A_CPU = {
 
 def check_default_suits(settings: Settings) -> None:
     """Stops before the default model is downloaded to a machine that is too slow for it."""
+    import psutil  # which, like the hub's client, the gateway's image lacks
+
     from antiphon_runtime.checkpoint.repository import HubRepository
 
     overrides = settings.overrides

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
+from antiphon import __version__
 from antiphon.errors import Error
 from antiphon_cli.commands import options, server_options
 from antiphon_cli.commands.server_options import OPERATIONS, flag
@@ -62,7 +63,7 @@ def gateway(
         if parent:
             parent.tell(address=url)
         else:
-            announce(f"Serving the gateway on {url}", url=url)
+            announce(f"Serving the gateway on {url}; Antiphon {__version__}", url=url)
 
     parent = Parent() if child else None
     configure_logging("gateway", log_level)

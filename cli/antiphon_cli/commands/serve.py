@@ -95,7 +95,7 @@ def serve(
     lora_file: server_options.LoraFile = None,
     full_window: Annotated[bool, Option("--full-window", hidden=True)] = False,
     child: Annotated[bool, Option("--child", hidden=True)] = False,
-    meet: Annotated[bool, Option("--meet", hidden=True)] = False,  # plan memory with the siblings
+    shares_device: Annotated[bool, Option("--shares-device", hidden=True)] = False,
 ) -> None:
     """Serve a model, or several: the codec service and each LM service in a process of its own."""
     models = _models(model) if model else [DEFAULT_MODEL]
@@ -125,7 +125,7 @@ def serve(
     if not model and service != "codec":
         check_default_suits(lm)
     if service is not None:
-        run_service(service, settings[service], log_level, Parent() if child else None, meet)
+        run_service(service, settings[service], log_level, Parent(shares_device) if child else None)
     if codec_port == lm_port != 0:
         raise StartupError(f"the services cannot share port {lm_port}; give each its own")
     supervise(arguments, models)

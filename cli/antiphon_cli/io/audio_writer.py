@@ -2,13 +2,14 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Any, Protocol
 
 from antiphon.atomic_files import atomic_file, is_stream
 from antiphon.audio.encoding import to_pcm16, wav_header
-from antiphon.errors import InvalidInput
+from antiphon.errors import Error, InvalidInput
 from antiphon.frames import SAMPLE_RATE, Samples
 
 # The format and subtype for each file extension.
@@ -56,18 +57,24 @@ class _FileWriter:
 
         self.samples = 0
         self._file = _DeferredErrors(file)
-        self._sound = soundfile.SoundFile(
-            self._file, "w", SAMPLE_RATE, 1, subtype, format=container
+        self._thread = ThreadPoolExecutor(1)  # as Ctrl-C would be lost in one of its callbacks
+        self._sound = self._run(
+            soundfile.SoundFile, self._file, "w", SAMPLE_RATE, 1, subtype, None, container
         )
 
     def write(self, samples: Samples) -> None:
-        self._sound.write(samples.clip(-1, 1))
-        self._file.raise_any()
         self.samples += len(samples)
+        self._run(self._sound.write, samples.clip(-1, 1))
 
     def close(self) -> None:
-        self._sound.close()
-        self._file.raise_any()
+        with self._thread:
+            self._run(self._sound.close)
+
+    def _run(self, function: Callable[..., Any], *arguments: object) -> Any:
+        result = self._thread.submit(function, *arguments).result()
+        if self._file.failure:
+            raise self._file.failure
+        return result
 
 
 class _DeferredErrors:
@@ -76,18 +83,14 @@ class _DeferredErrors:
     def __init__(self, file: IO[bytes]) -> None:
         self.seek, self.tell = file.seek, file.tell
         self._file = file
-        self._failure: BaseException | None = None
+        self.failure: Error | None = None
 
     def write(self, data: bytes) -> int:
         try:
             self._file.write(data)
-        except BaseException as failure:  # Ctrl-C too
-            self._failure = failure
+        except Error as failure:
+            self.failure = failure
         return len(data)
-
-    def raise_any(self) -> None:
-        if self._failure:
-            raise self._failure
 
 
 class _PipeWriter:

@@ -28,7 +28,7 @@ def codec_rows(codec: codec_pb2.CodecServiceGetInfoResponse) -> dict[str, str]:
     return {
         "model": codec.model,
         "weights": _identity(codec.codec),
-        "runs in": f"{codec.precision} on {codec.device}",
+        "runs in": f"{codec.precision} on {codec.device}, under Antiphon {codec.version}",
         "frames": f"latents of {codec.latent_size}" if codec.latent_size else frames,
         "encoding": _slots(codec.encode_slots),
         "decoding": _slots(codec.decode_slots),
@@ -40,7 +40,7 @@ def lm_rows(lm: lm_pb2.LmServiceGetInfoResponse) -> dict[str, str]:
     rows = {
         "model": f"{lm.model} ({kind_name(lm)})",
         "needs": _identity(lm.codec),
-        "runs in": f"{lm.precision} on {lm.device}",
+        "runs in": f"{lm.precision} on {lm.device}, under Antiphon {lm.version}",
         "codebooks": f"hears {lm.input_codebooks}, speaks {lm.output_codebooks}",
         "window": f"{lm.context_frames} frames ({lm.context_frames / FRAME_RATE:g} s)",
         "sampling": ", ".join(sampling),

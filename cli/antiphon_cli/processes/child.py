@@ -13,14 +13,15 @@ from antiphon_runtime.exiting import exit_now
 class Parent:
     """The process that started this one. Once this is made, it exits when its parent goes."""
 
-    def __init__(self) -> None:
+    def __init__(self, shares_device: bool = False) -> None:
+        self.shares_device = shares_device  # among several services, which plan together
         self._first_line: Future[bytes] = Future()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def tell(self, **message: str) -> None:
         print(json.dumps(message), flush=True)
 
-    async def meet(self, demand: Demand) -> list[Demand]:
+    async def exchange_demands(self, demand: Demand) -> list[Demand]:
         """The demands of all the services that the parent has started, this one's among them."""
         self.tell(demand=demand.to_json())
         line = await asyncio.shield(asyncio.wrap_future(self._first_line))

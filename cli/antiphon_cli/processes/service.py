@@ -9,6 +9,7 @@ import sys
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NoReturn
 
+from antiphon import __version__
 from antiphon.errors import Error
 from antiphon_cli.families import find_family
 from antiphon_cli.io.terminal import report_error
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def run_service(
-    name: str, settings: Settings, log_level: LogLevel, parent: Parent | None, meet: bool
+    name: str, settings: Settings, log_level: LogLevel, parent: Parent | None
 ) -> NoReturn:
     """SIGINT stops it, and SIGTERM drains it. If its device breaks, it exits with 1."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # until the loop takes them over
@@ -37,7 +38,7 @@ def run_service(
     configure_logging(name, log_level)
     status = 1
     try:
-        status = asyncio.run(_serve(name, settings, parent, meet))
+        status = asyncio.run(_serve(name, settings, parent))
     except Error as error:
         if parent:
             parent.tell(error=str(error))
@@ -58,7 +59,7 @@ def _create(name: str, settings: Settings) -> "Service":
     return created
 
 
-async def _serve(name: str, settings: Settings, parent: Parent | None, meet: bool) -> int:
+async def _serve(name: str, settings: Settings, parent: Parent | None) -> int:
     service, told_to_drain = _create(name, settings), asyncio.Event()
     # Only now, as they import torch.
     from antiphon_runtime.devices.memory import tune_collector_for_streams
@@ -67,8 +68,10 @@ async def _serve(name: str, settings: Settings, parent: Parent | None, meet: boo
     tune_collector_for_streams()
 
     async def serve() -> None:
-        async with serving(service, parent.meet if parent and meet else None) as addresses:
-            announce(f"Serving {name} on {addresses['address']}: {service.summary()}")
+        exchange = parent.exchange_demands if parent and parent.shares_device else None
+        async with serving(service, exchange) as addresses:
+            summary = f"{service.summary()}; Antiphon {__version__}"
+            announce(f"Serving {name} on {addresses['address']}: {summary}")
             if parent:
                 parent.tell(**addresses)
             events = (told_to_drain, service.state.batcher.broken)

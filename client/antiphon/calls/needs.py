@@ -1,5 +1,6 @@
 """What each kind of call needs of a model."""
 
+from functools import partial
 from typing import Literal, TypeAlias
 
 from antiphon.options import check_choice, checked_text
@@ -32,8 +33,12 @@ def need_of(
 
 def listener_need(speaker: LmInfo, name: str | None) -> Need:
     """For the speech-to-text model that hears the same codes as another model."""
-    same_codec = [lambda lm: _transcribes(lm) and is_same_codec(lm.codec, speaker.codec)]
-    return Need("transcribe", _STT, [*same_codec, _transcribes], name)
+    return Need("transcribe", _STT, [partial(can_listen_to, speaker), _transcribes], name)
+
+
+def can_listen_to(speaker: LmInfo, lm: LmInfo) -> bool:
+    """Whether a model can transcribe the codes that the speaker hears."""
+    return _transcribes(lm) and is_same_codec(lm.codec, speaker.codec)
 
 
 def _transcribes(lm: LmInfo) -> bool:

@@ -39,9 +39,9 @@ class LocalServices:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._reports: dict[str, Future[dict[str, str]]] = {}
         self.stop = weakref.finalize(self, _stop, self.processes, os.getpid())
-        meeting = _Meeting([name for name in services if name != "gateway"])
+        exchange = _DemandExchange([name for name in services if name != "gateway"])
         for name, flags in services.items():
-            command = [name] if name == "gateway" else ["serve", name.split()[0], "--meet"]
+            command = [name] if name == "gateway" else ["serve", name.split()[0], "--shares-device"]
             options = [
                 f"--{flag}" if value is True else f"--{flag}={value}"
                 for flag, value in flags.items()
@@ -56,7 +56,7 @@ class LocalServices:
             )
             report = self._reports.setdefault(name, Future())
             threading.Thread(
-                target=_await_report, args=(name, process, meeting, report), daemon=True
+                target=_await_report, args=(name, process, exchange, report), daemon=True
             ).start()
 
     @classmethod
@@ -95,7 +95,7 @@ def antiphon_command() -> list[str]:
     return [sys.executable, "-P", "-m", "antiphon_cli"]
 
 
-class _Meeting:
+class _DemandExchange:
     """Passes the services' demands round, so that all of them make the same memory plan."""
 
     def __init__(self, names: list[str]) -> None:
@@ -103,7 +103,7 @@ class _Meeting:
         self._arrived: dict[str, tuple[str, IO[bytes]]] = {}
         self._lock = threading.Lock()
 
-    def arrive(self, name: str, demand: str, pipe: IO[bytes]) -> None:
+    def add(self, name: str, demand: str, pipe: IO[bytes]) -> None:
         with self._lock:
             self._arrived[name] = (demand, pipe)
             if len(self._arrived) < len(self._names):
@@ -117,7 +117,7 @@ class _Meeting:
 def _await_report(
     name: str,
     process: "subprocess.Popen[bytes]",
-    meeting: _Meeting,
+    exchange: _DemandExchange,
     report: "Future[dict[str, str]]",
 ) -> None:
     assert process.stdin is not None and process.stdout is not None
@@ -125,7 +125,7 @@ def _await_report(
         for message in (json.loads(line) for line in lines if line.startswith(b'{"')):
             if "demand" not in message:
                 break
-            meeting.arrive(name, message["demand"], process.stdin)
+            exchange.add(name, message["demand"], process.stdin)
         else:
             message = {"error": describe_exit(name, process.wait())}
     if "error" in message:

@@ -11,7 +11,7 @@ class CodecServiceGetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class CodecServiceGetInfoResponse(_message.Message):
-    __slots__ = ("model", "codec", "sample_rate", "frame_samples", "max_codebooks", "default_codebooks", "precision", "device", "encode_slots", "decode_slots", "latent_size", "missing_kernels")
+    __slots__ = ("model", "codec", "sample_rate", "frame_samples", "max_codebooks", "default_codebooks", "precision", "device", "encode_slots", "decode_slots", "latent_size", "missing_kernels", "version")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class CodecServiceGetInfoResponse(_message.Message):
     DECODE_SLOTS_FIELD_NUMBER: _ClassVar[int]
     LATENT_SIZE_FIELD_NUMBER: _ClassVar[int]
     MISSING_KERNELS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     model: str
     codec: _common_pb2.CodecIdentity
     sample_rate: int
@@ -36,7 +37,8 @@ class CodecServiceGetInfoResponse(_message.Message):
     decode_slots: _common_pb2.Slots
     latent_size: int
     missing_kernels: str
-    def __init__(self, model: _Optional[str] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., sample_rate: _Optional[int] = ..., frame_samples: _Optional[int] = ..., max_codebooks: _Optional[int] = ..., default_codebooks: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., encode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., decode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., latent_size: _Optional[int] = ..., missing_kernels: _Optional[str] = ...) -> None: ...
+    version: str
+    def __init__(self, model: _Optional[str] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., sample_rate: _Optional[int] = ..., frame_samples: _Optional[int] = ..., max_codebooks: _Optional[int] = ..., default_codebooks: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., encode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., decode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., latent_size: _Optional[int] = ..., missing_kernels: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class CodecConfig(_message.Message):
     __slots__ = ("codebooks", "latents", "resume")

@@ -27,7 +27,7 @@ class LmServiceGetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class LmServiceGetInfoResponse(_message.Message):
-    __slots__ = ("model", "kind", "codec", "input_codebooks", "output_codebooks", "context_frames", "default_sampling", "precision", "device", "slots", "transcription", "pause_heads", "translation", "personas", "output_delay", "padding_token", "speech", "fingerprint", "missing_kernels", "folder")
+    __slots__ = ("model", "kind", "codec", "input_codebooks", "output_codebooks", "context_frames", "default_sampling", "precision", "device", "slots", "transcription", "pause_heads", "translation", "personas", "output_delay", "padding_token", "speech", "fingerprint", "missing_kernels", "folder", "version")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +48,7 @@ class LmServiceGetInfoResponse(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     MISSING_KERNELS_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     model: str
     kind: ModelKind
     codec: _common_pb2.CodecIdentity
@@ -68,7 +69,8 @@ class LmServiceGetInfoResponse(_message.Message):
     fingerprint: str
     missing_kernels: str
     folder: str
-    def __init__(self, model: _Optional[str] = ..., kind: _Optional[_Union[ModelKind, str]] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., input_codebooks: _Optional[int] = ..., output_codebooks: _Optional[int] = ..., context_frames: _Optional[int] = ..., default_sampling: _Optional[_Union[Sampling, _Mapping]] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., transcription: _Optional[_Union[Transcription, _Mapping]] = ..., pause_heads: _Optional[int] = ..., translation: _Optional[_Union[Translation, _Mapping]] = ..., personas: _Optional[_Union[Personas, _Mapping]] = ..., output_delay: _Optional[int] = ..., padding_token: _Optional[int] = ..., speech: _Optional[_Union[_speech_pb2.Speech, _Mapping]] = ..., fingerprint: _Optional[str] = ..., missing_kernels: _Optional[str] = ..., folder: _Optional[str] = ...) -> None: ...
+    version: str
+    def __init__(self, model: _Optional[str] = ..., kind: _Optional[_Union[ModelKind, str]] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., input_codebooks: _Optional[int] = ..., output_codebooks: _Optional[int] = ..., context_frames: _Optional[int] = ..., default_sampling: _Optional[_Union[Sampling, _Mapping]] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., transcription: _Optional[_Union[Transcription, _Mapping]] = ..., pause_heads: _Optional[int] = ..., translation: _Optional[_Union[Translation, _Mapping]] = ..., personas: _Optional[_Union[Personas, _Mapping]] = ..., output_delay: _Optional[int] = ..., padding_token: _Optional[int] = ..., speech: _Optional[_Union[_speech_pb2.Speech, _Mapping]] = ..., fingerprint: _Optional[str] = ..., missing_kernels: _Optional[str] = ..., folder: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class Translation(_message.Message):
     __slots__ = ("end_token", "max_tail_frames")

@@ -4,8 +4,8 @@ kind: Kustomization
 namespace: antiphon
 resources: [../base]
 images:
-  - {name: antiphon, newTag: 0.1.0-cpu}
-  - {name: antiphon-gateway, newName: antiphon, newTag: 0.1.0-gateway}
+  - {name: antiphon, newTag: 0.2.0-cpu}
+  - {name: antiphon-gateway, newName: antiphon, newTag: 0.2.0-gateway}
 configMapGenerator:
   - name: antiphon
     behavior: merge

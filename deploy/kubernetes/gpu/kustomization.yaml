@@ -5,8 +5,8 @@ namespace: antiphon
 resources: [../base]
 components: [../secure]
 images:
-  - {name: antiphon, newTag: 0.1.0-cuda}
-  - {name: antiphon-gateway, newName: antiphon, newTag: 0.1.0-gateway}
+  - {name: antiphon, newTag: 0.2.0-cuda}
+  - {name: antiphon-gateway, newName: antiphon, newTag: 0.2.0-gateway}
 configMapGenerator:
   - name: antiphon
     behavior: merge

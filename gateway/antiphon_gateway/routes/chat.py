@@ -48,10 +48,8 @@ async def chat(request: web.Request, backend: Backend) -> web.StreamResponse:
     async def serve() -> None:
         options, writer = _options(query), OpusWriter()
         voice, prompt = voice_name(query.get("voice_prompt")), query.get("text_prompt") or None
-        model = await backend.speaker(voice=voice, prompt=prompt)
-        if model.HasField("personas") or not _is_clients_default(voice, prompt):
-            options |= {"voice": voice, "prompt": prompt}
-        async with backend.session(**options) as session:
+        _, persona = await backend.speaker(voice, prompt, _is_clients_default(voice, prompt))
+        async with backend.session(**options, **persona) as session:
             async for chunk in session.stream(microphone(), **backend.call):
                 await socket.send_bytes(_AUDIO + writer.write(chunk.audio))
                 if chunk.text:

@@ -12,10 +12,10 @@ from antiphon import AsyncCall, AsyncSession, Chunk, Error, Idle, Injection, Inv
 from antiphon.audio.encoding import to_pcm16
 from antiphon.audio.files import AudioFile
 from antiphon.audio.source import AudioSource
+from antiphon.calls.needs import can_listen_to
 from antiphon.frames import FRAME_RATE, SAMPLE_RATE, Samples, frames_covering, silence
 from antiphon.options import LONGEST_SPEECH
 from antiphon.results import Event
-from antiphon.transport.identity import is_same_codec
 from antiphon.transport.routing import LmInfo
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE, ModelKind
 from antiphon_gateway.backend import Backend, number, voice_name, voices_of
@@ -43,11 +43,7 @@ async def model(_: web.Request, backend: Backend) -> web.StreamResponse:
 
 def _describe(info: LmInfo, models: list[LmInfo]) -> dict[str, Any]:
     is_two_way = info.input_codebooks and info.output_codebooks
-    listeners = (
-        other.model
-        for other in models
-        if other.HasField("transcription") and is_same_codec(other.codec, info.codec)
-    )
+    listeners = (other.model for other in models if can_listen_to(info, other))
     return {
         "model": info.model,
         "kind": ModelKind.Name(info.kind).removeprefix("MODEL_KIND_").lower(),

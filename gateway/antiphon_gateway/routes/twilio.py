@@ -66,8 +66,8 @@ async def _converse(
     backend: Backend,
 ) -> None:
     backend = backend.naming(parameters.get("model") or None)
-    voice, prompt = voice_name(parameters.get("voice")), parameters.get("prompt")
-    model = await backend.speaker(voice=voice, prompt=prompt)
+    voice = voice_name(parameters.get("voice"))
+    model, persona = await backend.speaker(voice, parameters.get("prompt"))
     playback = _Playback(can_be_interrupted=model.kind == MODEL_KIND_DIALOGUE)
 
     async def line() -> AsyncIterator[Samples]:
@@ -80,7 +80,7 @@ async def _converse(
                     yield frame
         raise HungUp
 
-    async with backend.session(voice=voice, prompt=prompt) as session:
+    async with backend.session(**persona) as session:
         call = session.stream(line(), output_encoding="mulaw", **backend.call)
         if greeting := parameters.get("greeting"):
             call.inject(greeting, interruptible=True)

@@ -10,7 +10,7 @@ from typing import Any
 import msgpack
 from aiohttp import web
 
-from antiphon import FRAME_RATE, Busy, Chunk, Error, InvalidInput, Word
+from antiphon import FRAME_RATE, Busy, Chunk, Error, InvalidInput, Word, __version__
 from antiphon.transport.routing import LmInfo
 from antiphon_gateway.backend import Backend, choice, number, speech_options, voice_name
 from antiphon_gateway.opus import OpusWriter
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 async def build_info(_: web.Request) -> web.StreamResponse:
     """Unmute asks for this without a key, and reads only the status."""
-    return web.json_response({"server": "antiphon"})
+    return web.json_response({"server": "antiphon", "version": __version__})
 
 
 async def tts_socket(request: web.Request, backend: Backend) -> web.StreamResponse:

@@ -1,4 +1,4 @@
 """What a server is made of, around its model.
 
-`listening`, `logs`, `probes` and `signals` need no torch, and serve the gateway too.
+`listening`, `logs`, `probes`, `registry` and `signals` need no torch, and serve the gateway too.
 """

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import Counter, Gauge, Histogram
 
 from antiphon_runtime.scheduling.jobs import StepRecord
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.serving.bulk_queue import BulkQueue
 from antiphon_runtime.serving.refusals import MESSAGES
+from antiphon_runtime.serving.registry import new_registry
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.12, 0.16, 0.32, 0.64, 1.28, 5)
 _ROWS = tuple(1 << power for power in range(11))
@@ -16,8 +17,7 @@ REFUSALS = ("busy", "unauthenticated", *MESSAGES)
 
 class Metrics:
     def __init__(self, service: str) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+        self.registry = new_registry()
         shared: dict[str, Any] = {"namespace": "antiphon", "registry": self.registry}
         by_pool: dict[str, Any] = shared | {"labelnames": ["pool"]}
         by_service: dict[str, Any] = shared | {"labelnames": ["service_name"]}

@@ -44,12 +44,12 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def serving(
-    service: Service, meet: DemandExchange | None = None
+    service: Service, exchange: DemandExchange | None = None
 ) -> AsyncIterator[dict[str, str]]:
     """Runs a service for the length of the block, and yields its addresses once the model is warm.
 
     The ports open first, so a busy one is reported before a long download, and probes are answered.
-    With `meet`, the service plans its memory together with others on the same device.
+    With `exchange`, the service plans its memory together with others on the same device.
     """
     settings, state, name = service.settings, service.state, service.descriptor.full_name
     server = grpc.aio.server(interceptors=[_AdmissionInterceptor(name, state)], options=_OPTIONS)
@@ -96,7 +96,7 @@ async def serving(
         await server.start()
         stack.push_async_callback(lambda: asyncio.shield(server.stop(grace=None)))
         demand = await state.batcher.call(service.inspect)
-        demands = await meet(demand) if meet else [demand]
+        demands = await exchange(demand) if exchange else [demand]
         allowance = plan_memory(demands)[demands.index(demand)]
         await state.batcher.call(lambda: _load(service, demand, allowance))
         state.is_loading = False

@@ -12,6 +12,7 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from antiphon import __version__
 from antiphon.errors import Error, InvalidInput
 from antiphon.v1 import multiplex_pb2
 from antiphon.v1.common_pb2 import Slots
@@ -77,6 +78,7 @@ class Service(ABC):
         """The answer to `GetInfo`."""
         info: Any = self.model.describe()
         info.model, placement = self.model.name, self.model.placement
+        info.version = __version__
         info.precision, info.device = placement.precision, str(placement.device)
         if placement.device.type == "cpu":
             info.missing_kernels = native.why_missing()

@@ -6,7 +6,7 @@ nameSuffix: -stt
 resources: [../../base/lm]
 components: [../../base/every-pod]
 images:
-  - {name: antiphon, newTag: 0.1.0-cpu}
+  - {name: antiphon, newTag: 0.2.0-cpu}
 labels:
   - pairs: {app.kubernetes.io/component: lm-stt}  # or antiphon-lm would select these pods too
     includeSelectors: true

@@ -55,7 +55,7 @@ class _Pace:
 
 
 class Conversation:
-    """Runs one call after another: a new one follows an idle timeout, or the end of a translation."""
+    """Runs one call after another, as an idle timeout or a finished translation ends one."""
 
     def __init__(
         self, plan: Plan, feed: Feed, outbox: Outbox, turns: CallerTurns, responses: Responses
@@ -122,8 +122,6 @@ class Conversation:
         if self._in_flight and isinstance(seconds := self._in_flight.popleft(), float):
             self._seconds = seconds
         self._listening.push(chunk, self._seconds)
-        if self._suppression and chunk.caller_is_talking:
-            self._suppression.is_released = True
         if not (self._suppression and self._suppression.lasts_through(chunk, self._frames_sent)):
             self._suppression = None
             self._responses.push(chunk, call)

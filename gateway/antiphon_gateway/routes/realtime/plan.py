@@ -1,10 +1,10 @@
 """Chooses the models and the persona that serve a session's settings."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from antiphon import InvalidInput, Unavailable
-from antiphon.transport.identity import is_same_codec
+from antiphon.calls.needs import can_listen_to
+from antiphon.calls.session_options import CallOptions
 from antiphon.transport.routing import LmInfo, is_named
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.routes.openai import voice_for
@@ -18,7 +18,7 @@ class Plan:
     backend: Backend  # which names the model, if the client did
     model: LmInfo
     transcriber: LmInfo | None  # the model itself, or in a conversation, one that listens in
-    persona: dict[str, Any] = field(default_factory=dict)  # options for the session
+    persona: CallOptions = field(default_factory=CallOptions)
 
     @property
     def fixed(self) -> object:
@@ -42,15 +42,14 @@ async def make_plan(backend: Backend, config: Config) -> Plan:
 
     backend = backend.naming(_known(config.model, models))
     voice = voice_for(config.voice, [name for model in models for name in model.personas.voices])
-    persona = {"voice": voice, "prompt": config.instructions or None}
-    model = await backend.speaker(**persona)
+    model, persona = await backend.speaker(voice, config.instructions, is_optional=True)
     if voice and not {voice, voice.removesuffix(".pt")} & set(model.personas.voices):
         known = ", ".join(model.personas.voices) or "no voices to choose from"
         raise Refusal(f"unknown voice {voice!r}; {model.model} has {known}", param="voice")
-    listeners = [stt for stt in transcribers if is_same_codec(stt.codec, model.codec)]
+    listeners = [stt for stt in models if can_listen_to(model, stt)]
     named = (stt for stt in listeners if is_named(stt, _known(config.transcriber, listeners)))
     listener = None if config.transcriber is None else next(named, None)
-    return Plan(config, backend, model, listener, persona if model.HasField("personas") else {})
+    return Plan(config, backend, model, listener, persona)
 
 
 async def usual_type(backend: Backend, name: str | None) -> str:

@@ -17,7 +17,7 @@ class Suppression:
 
     def __init__(self, call: AsyncCall, frames_sent: int, is_talked_over: bool) -> None:
         self.is_released = is_talked_over
-        self._call = call
+        self._call, self._frames_talked = call, call.frames_talked
         self._is_muted = False
         self._until = frames_sent + _STOPPING_FRAMES
         self._silent_frames = 0
@@ -26,6 +26,7 @@ class Suppression:
 
     def lasts_through(self, chunk: Chunk, frames_sent: int) -> bool:
         self._silent_frames = 0 if is_speech(chunk) else self._silent_frames + 1
+        self.is_released |= self._call.frames_talked > self._frames_talked
         if chunk.index < self._until or not self.is_released:
             return True
         if not self._is_muted and self._silent_frames < _WORD_GAP:
