@@ -27,7 +27,7 @@ class _Steerable:
 
     @property
     def frames_talked(self) -> int:
-        """How many frames of the caller's talk the model has been sent, ahead of any chunk."""
+        """How many frames of the caller's talk have been read, which is ahead of the chunks."""
         return self._controls.frames_talked
 
     def mute(self, on: bool = True) -> None:

@@ -91,7 +91,7 @@ class CallControls:
 
     def __init__(self) -> None:
         self.is_muted = False
-        self.frames_talked = 0  # by the caller, among those that the model has been sent
+        self.frames_talked = 0  # by the caller, among those that have been read
         self.texts: tuple[QueuedText, ...] = ()  # in order; replaced, never changed in place
         self.on_injection: Callable[[], object] = bool
         self._lock = threading.RLock()  # the collector may end a call from within any code

@@ -1,6 +1,5 @@
 """`antiphon transcribe`: speech to text, from many files at once or from live audio."""
 
-import asyncio
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +13,7 @@ from antiphon_cli.io.inputs import MICROPHONE, STANDARD_STREAM, default_input
 from antiphon_cli.io.transcript_batch import Batch, Choices
 from antiphon_cli.io.transcript_inputs import find_inputs, is_folder
 from antiphon_cli.io.transcript_outputs import choose_format, plan_outputs
+from antiphon_runtime.serving.signals import run_until_terminated
 
 
 def _turn(help: str) -> object:
@@ -85,6 +85,6 @@ def transcribe(
     inputs = find_inputs(arguments, raw is not None, batch.fail)
     is_batch = len(arguments) > 1 or is_folder(arguments[0])
     plan = plan_outputs(inputs, output, chosen_format, is_batch, choices.summary)
-    asyncio.run(batch.run([(one.name, to) for one, to in plan], jobs))
+    run_until_terminated(batch.run([(one.name, to) for one, to in plan], jobs))
     if batch.failures:
         raise typer.Exit(1)

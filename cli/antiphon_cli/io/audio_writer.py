@@ -58,9 +58,7 @@ class _FileWriter:
         self.samples = 0
         self._file = _DeferredErrors(file)
         self._thread = ThreadPoolExecutor(1)  # as Ctrl-C would be lost in one of its callbacks
-        self._sound = self._run(
-            soundfile.SoundFile, self._file, "w", SAMPLE_RATE, 1, subtype, None, container
-        )
+        self._sound = soundfile.SoundFile(self._file, "w", SAMPLE_RATE, 1, subtype, None, container)
 
     def write(self, samples: Samples) -> None:
         self.samples += len(samples)
@@ -70,11 +68,10 @@ class _FileWriter:
         with self._thread:
             self._run(self._sound.close)
 
-    def _run(self, function: Callable[..., Any], *arguments: object) -> Any:
-        result = self._thread.submit(function, *arguments).result()
+    def _run(self, function: Callable[..., Any], *arguments: object) -> None:
+        self._thread.submit(function, *arguments).result()
         if self._file.failure:
             raise self._file.failure
-        return result
 
 
 class _DeferredErrors:

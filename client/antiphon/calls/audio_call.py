@@ -143,6 +143,8 @@ class AudioCall:
                     index = next(indices)
                     if activity.push(samples):  # which the prefix of silence never is
                         self._frames[index].caller_is_talking = True
+                        if controls := self._options.controls:
+                            controls.frames_talked += 1
                     yield samples
 
         return noted() if self._info.output_codebooks else frames

@@ -51,7 +51,6 @@ class TextForcer:
 
     def force(self, caller_is_talking: bool) -> Forced:
         padding = self._lm.info.padding_token
-        self._controls.frames_talked += caller_is_talking
         if self._is_muted:  # injected text waits meanwhile
             return Forced(padding, is_muted=True)
         if not self._controls.texts:
