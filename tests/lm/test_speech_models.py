@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from sentencepiece import SentencePieceProcessor
 
 from antiphon import InvalidInput, StartupError
 from antiphon_cli.checkpoints.gguf_export import write_gguf
@@ -32,6 +31,7 @@ from helpers import (
     import_or_skip,
     serve,
 )
+from json_tokenizer import as_json_tokenizer
 from loaded import load_tts_model, open_checkpoint
 from mock_hub import mock_hub, use_hub
 
@@ -94,18 +94,6 @@ def test_each_kind_of_variant_equals_upstream(tmp_path, monkeypatch, variant, st
             assert decibels(audio, expected) > 50
         with pytest.raises(InvalidInput, match="cloned for other weights"):
             audio_of(servers.session(voice=CASES / "version-1.voice"))
-
-
-def as_json_tokenizer(path):
-    from tokenizers import Tokenizer, models, normalizers
-
-    pieces = SentencePieceProcessor(str(POCKET_TTS / "tokenizer.model"))
-    vocabulary = [(pieces.id_to_piece(n), pieces.get_score(n)) for n in range(320)]
-    tokenizer, space = Tokenizer(models.Unigram(vocabulary, 0, True)), "\N{LOWER ONE EIGHTH BLOCK}"
-    tokenizer.normalizer = normalizers.Sequence(
-        [normalizers.Prepend(space), normalizers.Replace(" ", space)]
-    )
-    tokenizer.save(str(path))
 
 
 def without_encoder():

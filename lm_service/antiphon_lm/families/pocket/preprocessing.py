@@ -95,6 +95,8 @@ def _load_tokenizer(path: Path, size: int | None) -> Callable[[str], list[int]]:
 
     try:
         tokenizer = Tokenizer.from_file(str(path))
+        if hasattr(tokenizer, "compile"):  # from version 1.0, only the compiled form encodes
+            tokenizer = tokenizer.compile()
     except Exception as error:  # the library raises nothing more specific
         raise StartupError(f"{path} is truncated or is not a tokenizer ({error})") from error
     if size not in (None, count := tokenizer.get_vocab_size()):
