@@ -40,7 +40,6 @@ _PRELOADED = [
     "av",
     "inflect",
     "pyloudnorm",
-    "torch.distributed.tensor",  # which the kernels' trials import, through `torch.testing`
 ]
 # Variables that are read once, as Python or torch starts. A fork is too late to change them.
 _READ_AT_START = ("PYTHON", "OMP_")

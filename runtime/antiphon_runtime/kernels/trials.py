@@ -52,13 +52,17 @@ def triton_or_twin(name: str, twin: K, placement: Placement, trial: Trial[K]) ->
 def find_failure(run: Callable[[], tuple[Tensor, Tensor]], rtol: float, atol: float) -> str | None:
     """Why a kernel's result is not its twin's, or None if it is. Every trial is judged here."""
     try:
-        result, expected = run()
-        if not expected.is_floating_point():
-            rtol = atol = 0
-        torch.testing.assert_close(result.cpu(), expected.cpu(), rtol=rtol, atol=atol)
+        result, expected = (tensor.cpu() for tensor in run())
     except Exception as error:  # a compiler or a driver can raise anything
         return f"{type(error).__name__}: {error}"
-    return None
+    # Not `torch.testing.assert_close`, whose imports would add a second to every start.
+    ours, twins = (f"{tensor.dtype} {list(tensor.shape)}" for tensor in (result, expected))
+    if ours != twins:
+        return f"it gives {ours}, and its twin {twins}"
+    is_exact = not expected.is_floating_point()
+    agrees = result == expected if is_exact else torch.isclose(result, expected, rtol, atol)
+    wrong = int((~agrees).sum())
+    return f"{wrong} of {agrees.numel()} values are not close to its twin's" if wrong else None
 
 
 def accept(kernel: str, placement: Placement, failure: str | None) -> bool:
