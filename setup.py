@@ -6,7 +6,7 @@ from setuptools import Extension, setup
 
 KERNELS = Path("runtime/antiphon_runtime/kernels/native")
 # No OpenMP runtime is linked in: the kernels take torch's, and so share its threads.
-FLAGS = ["-O3", "-fopenmp-simd", "-ffp-contract=fast", "-fno-trapping-math", "-Wno-psabi"]
+FLAGS = ["-O3", "-g0", "-fopenmp-simd", "-ffp-contract=fast", "-fno-trapping-math", "-Wno-psabi"]
 
 setup(
     ext_modules=[

@@ -13,8 +13,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from antiphon_runtime.settings import BUILT_IN_MODELS, DEMO_CLIP
-from helpers import ANTIPHON, POCKET_TTS, ROOT
+from helpers import ANTIPHON, ROOT
 from installing import project_in
+from json_tokenizer import pocket_with_json_tokenizer
 from mock_hub import mock_hub, use_hub
 
 FLOORS = ROOT / ".floors"
@@ -35,13 +36,15 @@ def run(*arguments):
 
 
 def test_those_versions_are_the_floors_of_the_project_and_of_the_client():
-    client = project_in(ROOT / "client")
+    project, client = project_in(ROOT), project_in(ROOT / "client")
     extras = [line for lines in client["optional-dependencies"].values() for line in lines]
-    for line in {*project_in(ROOT)["dependencies"], *client["dependencies"], *extras}:
+    extras += project["optional-dependencies"]["plot"]
+    for line in {*project["dependencies"], *client["dependencies"], *extras}:
         wanted = Requirement(line)
         if wanted.name != "torch" and (not wanted.marker or wanted.marker.evaluate()):
             (found,) = metadata.distributions(name=wanted.name, path=[str(FLOORS)])
-            assert [Version(found.version)] == [Version(s.version) for s in wanted.specifier], line
+            floors = [Version(s.version) for s in wanted.specifier if s.operator != "<"]
+            assert [Version(found.version)] == floors, line
 
 
 def test_the_commands_start():
@@ -51,7 +54,8 @@ def test_the_commands_start():
 
 def test_models_come_from_a_hub_and_serve_the_commands_and_the_gateway(tmp_path, monkeypatch):
     ports = [f"--{name}-port=0" for name in ("codec", "lm", "web")]
-    command = [*ANTIPHON, "serve", "--model=owner/stt", f"--model={POCKET_TTS}", "--web", *ports]
+    pocket = pocket_with_json_tokenizer(tmp_path / "pocket")
+    command = [*ANTIPHON, "serve", "--model=owner/stt", f"--model={pocket}", "--web", *ports]
     with mock_hub({"owner/stt": BUILT_IN_MODELS / "demo-stt"}) as hub:
         use_hub(hub, tmp_path, monkeypatch)
         hub.faults.append(("HEAD", "config.json", 503))

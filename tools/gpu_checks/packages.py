@@ -13,8 +13,8 @@ FOR_UNIT_TESTS = ("pytest", "pytest-timeout", "hypothesis")
 FOR_SOME_CHECKS = FOR_SPEECH + FOR_UNIT_TESTS
 # Antiphon's dependencies that the services do without, on arrays of 24 kHz samples.
 OPTIONAL = (
-    "aiohttp", "av", "gguf", "inflect", "matplotlib", "msgpack", "pyloudnorm", "sounddevice",
-    "soundfile", "soxr", "sphn", "tokenizers",
+    "aiohttp", "av", "gguf", "inflect", "msgpack", "pyloudnorm", "sounddevice", "soundfile",
+    "soxr", "sphn", "tokenizers",
 )  # fmt: skip
 # Wheels to carry in place of the newest, which would want a newer gRPC or more packages.
 _WHEELS = {
@@ -30,7 +30,10 @@ def for_services() -> tuple[str, ...]:
 
 
 def missing(requirements: Iterable[str]) -> list[str]:
-    """The names of those, each `name` or `name>=version`, that are absent or too old."""
+    """The names of those, each `name` or `name>=version`, that are absent or too old.
+
+    An upper bound is passed over, so that a machine's own torch can be checked.
+    """
     return list(dict.fromkeys(_name(entry) for entry in requirements if not _is_met(entry)))
 
 
@@ -58,7 +61,7 @@ def _name(requirement: str) -> str:
 def _is_met(requirement: str) -> bool:
     name, _, least = requirement.partition(">=")
     try:
-        return _numbers(metadata.version(name)) >= _numbers(least)
+        return _numbers(metadata.version(name)) >= _numbers(least.partition(",")[0])
     except metadata.PackageNotFoundError:
         return False
 
