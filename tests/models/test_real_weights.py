@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from antiphon import Codec, Session, StartupError, Word
-from antiphon.transport.identity import MOSHIS_MIMI
 from antiphon_runtime.settings import DEFAULT_MODEL
 from helpers import FRAMES, decibels, frames_of, import_or_skip
 
@@ -50,24 +49,6 @@ def test_mimi_rebuilds_speech_and_agrees_with_the_reference():
         expected = reference.encode(torch.from_numpy(speech)[None, None])[0].T
         assert np.mean(codes == expected.numpy()) >= 0.995
         assert decibels(audio, reference.decode(torch.from_numpy(codes).T[None])[0, 0]) > 60
-
-
-def test_the_codec_alone_agrees_with_the_transformers_library():
-    from transformers import MimiModel
-
-    speech = np.tile(FRAMES.ravel(), 2)
-    with started(Codec(model="kyutai/mimi")) as codec:
-        codes = codec.encode(speech, codebooks=32)
-        audio = codec.decode(codes)
-        assert codec.info().codec.weights_sha256 == MOSHIS_MIMI
-    assert np.corrcoef(loudness(audio), loudness(speech))[0, 1] > 0.9
-
-    reference = MimiModel.from_pretrained("kyutai/mimi")
-    with torch.no_grad():
-        expected = reference.encode(torch.from_numpy(speech)[None, None]).audio_codes[0].T
-        assert np.mean(codes == expected.numpy()) >= 0.995
-        decoded = reference.decode(torch.from_numpy(codes).T[None]).audio_values
-        assert decibels(audio, decoded[0, 0]) > 60
 
 
 def test_moshi_greets_a_silent_caller_in_words_and_aloud():

@@ -8,7 +8,6 @@ from collections import Counter
 
 import pytest
 
-from antiphon_runtime.kernels import native
 from helpers import FRAMES, MOSHI, ROOT, SPEECH_FILE
 from installing import install
 
@@ -59,16 +58,13 @@ def test_no_two_classes_share_a_name():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-@pytest.mark.parametrize("compiler", [True, False])
-def test_a_wheel_runs_outside_the_checkout(tmp_path, compiler):
-    site, unoptimised = tmp_path / "site", tmp_path / "cc"
-    unoptimised.write_text('#!/bin/sh\nexec cc "$@" -O0\n')  # which is ten times faster
-    unoptimised.chmod(0o755)
-    install(ROOT, site, tmp_path, CC=str(unoptimised) if compiler else "false")
+def test_a_wheel_built_with_no_compiler_runs_outside_the_checkout(tmp_path):
+    """plain_install.py has the wheel that is built with one."""
+    install(ROOT, site := tmp_path / "site", tmp_path, CC="false")
     for folder in FORBIDDEN_IMPORTS:
         for path in (ROOT / folder).glob("antiphon*/**/*.py"):
             assert (site / path.relative_to(ROOT / folder)).is_file()
-    assert bool(list(site.rglob("*.so"))) == (compiler and native.available())
+    assert not list(site.rglob("*.so"))
     command = [site / "bin" / "antiphon", "talk", SPEECH_FILE, "--model", MOSHI, "--json"]
     output = subprocess.check_output(command, cwd=site, env=os.environ | {"PYTHONPATH": str(site)})
     assert len(output.splitlines()) == len(FRAMES)
