@@ -1,9 +1,12 @@
 """Our transformer and its rounding on trained weights: those of a small text model on the hub."""
 
+import os
+
 import pytest
 import torch
 
 from antiphon_lm.families.moshi.comparison import Divergence
+from antiphon_runtime.checkpoint.hub_errors import HubError
 from helpers import import_or_skip
 from peers.rounding import TEXTS, as_llama_cpp, in_precision
 from peers.text_model import TextModel, logits_of
@@ -13,7 +16,9 @@ from peers.text_model import TextModel, logits_of
 def model():
     try:
         return TextModel()
-    except OSError as error:
+    except HubError as error:
+        if os.environ.get("CI"):
+            raise
         pytest.skip(f"the model does not download: {error}")
 
 

@@ -6,10 +6,8 @@ whose audio table is zero.
 
 import json
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor
@@ -17,6 +15,7 @@ from torch import Tensor
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
 from antiphon_lm.families.moshi.checkpoint.layout import matrix_names
 from antiphon_lm.families.moshi.network.model import LanguageModel
+from antiphon_runtime.checkpoint.hub import HubClient
 from antiphon_runtime.checkpoint.manifest import ARCHITECTURE
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.devices.placement import Placement
@@ -30,7 +29,8 @@ class TextModel:
 
     def __init__(self, name: str = SMOL_LM) -> None:
         files = ["config.json", "model.safetensors", "tokenizer.json"]
-        self.folder = Path(snapshot_download(name, allow_patterns=files))
+        # File by file, with retries: a snapshot needs the hub's listing, which a mirror may lack.
+        (self.folder,) = {path.parent for path in map(HubClient(name, None).download, files)}
         self._tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
         llama = json.loads((self.folder / "config.json").read_text())
         dim, hidden = llama["hidden_size"], llama["intermediate_size"]
