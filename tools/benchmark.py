@@ -164,7 +164,7 @@ def main() -> None:
         "long-file-words": long_file.report_words,
         "transport": transport.report,
         "rounding": lambda: rounding.report(options.text_model),
-        "codec-rounding": lambda: codec_rounding.report(given("audio")),
+        "codec-rounding": codec_rounding.report,
         "operations": _count_operations,
     }
     parser.add_argument("contests", nargs="+", choices=contests)

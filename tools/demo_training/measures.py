@@ -23,7 +23,7 @@ def digits_of(text: str) -> list[int]:
     return [DIGITS.index(word) if word in DIGITS else -1 for word in text.split()]
 
 
-def word_errors(found: Sequence[int], expected: Sequence[int]) -> int:
+def word_errors(found: Sequence[object], expected: Sequence[object]) -> int:
     """The fewest substitutions, insertions and deletions between the two."""
     row = list(range(len(expected) + 1))
     for count, word in enumerate(found, start=1):
