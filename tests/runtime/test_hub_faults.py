@@ -109,6 +109,55 @@ def test_passing_faults_are_tried_again(hub):
         assert hub.downloads == [f"{ENGLISH}/model.safetensors"]
 
 
+@pytest.mark.parametrize(
+    ("headers", "wait"),
+    [
+        ({"RateLimit": '"api";r=9;t=40, "resolvers";r=0;t=6'}, 7),
+        ({"RateLimit": '"resolvers";r=0;t=200', "Retry-After": "3"}, 201),
+        ({"RateLimit": '"resolvers";r=0;t=9999'}, 301),
+        ({"RateLimit": '"resolvers";r=9;t=40'}, 0.5),
+        ({"RateLimit": "soon", "Retry-After": "3"}, 3),
+    ],
+)
+def test_it_waits_until_the_rate_limit_is_lifted(hub, headers, wait):
+    hub.faults.append(("HEAD", "", 429, headers))
+    command = [*ANTIPHON, "serve", "codec", "--model=owner/moshi", "--codec-port=0"]
+    with forking.Popen(command, stderr=subprocess.PIPE) as process:
+        message = next(json.loads(line)["message"] for line in process.stderr if b"429" in line)
+        process.kill()
+    assert message.startswith(f"trying the hub again in {wait} s, after HTTP 429")
+
+
+@pytest.fixture
+def xet_hub(hub, monkeypatch):
+    hub.has_xet = True
+    monkeypatch.delenv("HF_HUB_DISABLE_XET", raising=False)
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
+    return hub
+
+
+@pytest.mark.parametrize("silent_requests", [100, 0], ids=["at once", "midway"])
+def test_a_stalled_xet_store_is_given_up_on_and_named(
+    xet_hub, tmp_path, monkeypatch, silent_requests
+):
+    xet_hub.faults += [("GET", "/reconstructions/", None)] * silent_requests
+    result = antiphon("serve", "codec", "--model=owner/moshi", "--codec-port=0")
+    assert_fails(result, "mimi.safetensors", "Xet store stopped sending", "HF_HUB_DISABLE_XET=1")
+    assert silent_requests - len(xet_hub.faults) <= 2
+    assert not list((tmp_path / "cache").rglob("*.incomplete"))
+    monkeypatch.setenv("HF_HUB_DISABLE_XET", "1")
+    with serve("owner/moshi", only=("codec",)):
+        assert "mimi.safetensors" in xet_hub.downloads
+
+
+def test_a_xet_store_that_is_down_is_tried_again_and_one_that_refuses_is_not(xet_hub):
+    xet_hub.faults += [("GET", "/reconstructions/", status) for status in (503, 503, 400)]
+    result = antiphon("serve", "codec", "--model=owner/moshi", "--codec-port=0")
+    assert_fails(result, "HTTP 400 from its Xet store")
+    assert result.stderr.count("trying the hub again") == 1
+    assert "after HTTP 503 from its Xet store" in result.stderr
+
+
 def test_a_silent_hub_is_given_up_on_and_the_cache_answers(hub, monkeypatch):
     monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
     hub.faults += [("HEAD", "", None)] * 2

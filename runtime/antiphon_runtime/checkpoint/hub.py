@@ -1,6 +1,7 @@
 """Requests to the Hugging Face hub, each with a time limit, retries and a clear error."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from antiphon_runtime.checkpoint import xet
 from antiphon_runtime.checkpoint.hub_errors import Failure, HubError
 from antiphon_runtime.checkpoint.partial_files import (
     remove_abandoned_partial_files,
@@ -20,7 +22,7 @@ from antiphon_runtime.exiting import if_exiting
 
 Result = TypeVar("Result")
 
-_LONGEST_WAIT = 60  # seconds, whatever the hub's Retry-After says
+_LONGEST_WAIT = 301  # seconds, whatever the hub asks; it counts requests in windows of 300
 _REMEMBER_FOR = 20  # seconds after a failure in which the hub is not tried again
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,7 @@ class HubClient:
         if not sys.stderr.isatty():
             disable_progress_bars()
         remove_abandoned_partial_files(self._folder)
+        xet.limit_waits(constants.HF_HUB_DOWNLOAD_TIMEOUT)
         with if_exiting(remove_own_partial_files):
             path = self._request(
                 f"download {name}",
@@ -116,6 +119,8 @@ class HubClient:
             advice = {
                 Failure.DENIED: "check HF_TOKEN and its permissions",
                 Failure.OUTAGE: "try again later",
+                Failure.STALLED: "check the network, set HF_HUB_DISABLE_XET=1 to use plain HTTP, "
+                "raise HF_HUB_DOWNLOAD_TIMEOUT",
             }.get(failure, "check the name and the network")
             message = (
                 f"cannot {action} of {name} from the hub ({reason}); {advice}, or give a local "
@@ -141,7 +146,9 @@ def _failure_of(error: Exception) -> Failure:
             return Failure.NO_REPOSITORY
         if status == 404:  # a mirror does not say what is missing
             return Failure.NO_FILE
-        return Failure.OUTAGE if status in (408, 429) or status >= 500 else Failure.OTHER
+        return Failure.of_status(status)
+    if diagnosis := xet.diagnose(error):
+        return diagnosis[0]
     # By name, as the HTTP library differs between versions of the hub's client.
     is_network = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
     is_offline = is_network or isinstance(error, errors.OfflineModeIsEnabled)
@@ -154,12 +161,22 @@ def _reason(error: Exception) -> str:
         response = error.response
         said = error.server_message or response.headers.get("X-Error-Message")
         text = f"HTTP {response.status_code}: {said or response.reason_phrase}"
+    elif diagnosis := xet.diagnose(error):
+        text = diagnosis[1]
     else:
         text = str(error).strip() or type(error).__name__
     return " ".join(text.split())[:300]
 
 
 def _retry_after(error: Exception, usual: float) -> float:
-    headers = error.response.headers if isinstance(error, errors.HfHubHTTPError) else None
-    seconds = headers.get("Retry-After", "") if headers else ""
-    return min(float(seconds), _LONGEST_WAIT) if seconds.isdecimal() else usual
+    """The longest wait that the answer asks for, in seconds, or else the usual one."""
+    if not isinstance(error, errors.HfHubHTTPError):
+        return usual
+    headers = error.response.headers
+    asked = [int(seconds)] if (seconds := headers.get("Retry-After", "")).isdecimal() else []
+    # As in `"api";r=0;t=55`: no requests remain, for 55 whole seconds and part of another.
+    for quota in headers.get("RateLimit", "").split(","):
+        counts = {key: int(value) for key, value in re.findall(r";\s*([rt])=(\d+)", quota)}
+        if counts.get("r") == 0 and "t" in counts:
+            asked.append(counts["t"] + 1)
+    return min(max(asked), _LONGEST_WAIT) if asked else usual

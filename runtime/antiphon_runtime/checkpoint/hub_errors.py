@@ -12,7 +12,13 @@ class Failure(Enum):
     DENIED = auto()  # 401 or 403
     OUTAGE = auto()  # 429 or 5xx
     OFFLINE = auto()  # no answer, or HF_HUB_OFFLINE
+    STALLED = auto()  # the hub answers, but its Xet store does not
     OTHER = auto()
+
+    @staticmethod
+    def of_status(status: int) -> "Failure":
+        """For an HTTP status that says nothing of the repository."""
+        return Failure.OUTAGE if status in (408, 429) or status >= 500 else Failure.OTHER
 
 
 class HubError(StartupError):
