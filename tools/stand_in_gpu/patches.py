@@ -104,6 +104,7 @@ def _cuda_functions(card: Card) -> dict[str, Any]:
         "current_device": lambda: 0,
         "set_device": lambda _: None,
         "get_device_capability": lambda *_: card.capability,
+        "get_arch_list": lambda: ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"],
         "get_device_name": lambda *_: "stand-in",
         "get_device_properties": lambda *_: SimpleNamespace(
             name="stand-in",

@@ -4,13 +4,11 @@ import contextlib
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-import torch
-
 from antiphon_cli.families import find_family
 from antiphon_cli.io.descriptions import as_dict, kernel_rows
 from antiphon_runtime.checkpoint.facts import MissingHalf
 from antiphon_runtime.devices.memory_plan import gigabytes
-from antiphon_runtime.devices.placement import choose_device
+from antiphon_runtime.devices.placement import device_to_describe
 from antiphon_runtime.kernels import native
 from antiphon_runtime.serving.served_model import ServedModel
 from antiphon_runtime.settings import Settings
@@ -19,8 +17,7 @@ Report: TypeAlias = dict[str, Any]
 
 
 def describe_checkpoint(settings: Settings) -> Report:
-    # A GPU may be asked about from a machine that has none.
-    device = torch.device("cuda") if settings.device == "cuda" else choose_device(settings.device)
+    device = device_to_describe(settings.device)
     callers, models = settings.slots or 1, {}
     for service, own in {"codec": replace(settings, precision="float32"), "lm": settings}.items():
         with contextlib.suppress(MissingHalf):

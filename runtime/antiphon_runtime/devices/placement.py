@@ -1,5 +1,6 @@
 """Where a model runs, and in which number format."""
 
+import logging
 import os
 from dataclasses import dataclass
 from typing import Self
@@ -8,10 +9,14 @@ import torch
 
 from antiphon.errors import StartupError
 from antiphon.options import Precision
+from antiphon_runtime.devices import unusable_cards
+from antiphon_runtime.devices.nvidia import nvidia_cards
 
 # The largest model that `auto` runs in float32: about what two CPU cores can read in 80 ms.
 _LARGEST_EXACT_MODEL = 250_000_000  # parameters
 _LARGEST_TINY_MODEL = 5_000_000  # parameters
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -103,15 +108,28 @@ def fit_threads(parameters: int) -> None:
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+    """`auto` is the first GPU, and the CPU only if there is no card, usable or not."""
     if name == "cpu":
         return torch.device("cpu")
-    kind, _, number = name.partition(":")
+    kind, _, number = ("cuda" if name == "auto" else name).partition(":")
     if kind != "cuda" or (number and not number.isdecimal()):
         raise StartupError(f"unknown device {name!r}; choose auto, cpu, cuda or cuda:N")
-    index, count = int(number or 0), torch.cuda.device_count()
+    index, count = int(number or 0), torch.cuda.device_count() if unusable_cards.has_cuda() else 0
+    if not count and index < len(cards := nvidia_cards()):
+        raise unusable_cards.explain_unseen(cards[index])
+    if not count and name == "auto":
+        return torch.device("cpu")
     if index >= count:
         raise StartupError(f"there is no device {name}: torch sees {count} GPUs. Try --device cpu")
+    unusable_cards.check_architecture(device := torch.device("cuda", index))
     torch.cuda.set_device(index)  # streams and graphs belong to the current device
-    return torch.device("cuda", index)
+    return device
+
+
+def device_to_describe(name: str) -> torch.device:
+    """As `choose_device`, but the GPU may be one that this machine lacks or torch cannot use."""
+    try:
+        return torch.device("cuda") if name == "cuda" else choose_device(name)
+    except unusable_cards.UnusableCard as error:
+        log.warning("%s", error)
+        return torch.device("cuda")
