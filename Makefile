@@ -60,7 +60,7 @@ unmute: .venv-unmute/.installed
 # What `pip install .` gives: the wheel alone, and the newest of each dependency but torch.
 # It lies outside the checkout, behind a link. Of an earlier build, only the kernels are kept.
 plain: $(VENV)/.product
-	find build -path 'build/lib*' -type f ! -name '*.so' -delete
+	mkdir -p build && find build -path 'build/lib*' -type f ! -name '*.so' -delete
 	$(BIN)/uv build --quiet --wheel --clear --python $(VENV) --no-build-isolation --out-dir build/wheel
 	rm -rf "$$(readlink .venv-plain)" .venv-plain
 	ln -s "$$(mktemp -d)" .venv-plain
