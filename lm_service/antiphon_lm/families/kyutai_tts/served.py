@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from antiphon.v1 import lm_pb2, speech_pb2
+from antiphon_lm import digits
 from antiphon_lm.families.kyutai_tts import budget
 from antiphon_lm.families.kyutai_tts.config import KyutaiConfig
 from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine
@@ -78,7 +79,6 @@ class ServedKyutaiTts(ServedModel):
                 default_voice=voices.default if voices else "",
                 voice_space=voice_space(config),
                 max_voice_bytes=max_file_bytes(config),
-                rereads_text=True,
                 codebooks=config.codebooks,
                 cannot_clone=bool(voices),
                 speaks_dialogue=bool(voices),
@@ -91,3 +91,6 @@ class ServedKyutaiTts(ServedModel):
             pools["speak"], self.config, self.vocabulary, self.voices, self.settings
         )
         return {"Speak": speak, "PreviewSpeech": PreviewRpc(load_previewer(self.settings))}
+
+    def remark(self) -> str:
+        return digits.REMARK * self.config.lm.knows_only_digits

@@ -67,10 +67,10 @@ class KyutaiSpeakRpc:
         with engine.voice_blocks.hold(embeddings) as blocks:
             options = replace(options, blocks=blocks)
             lease = stream.lease_slot(self._pool, options, repeated_frames=model.lead)
-            await stream.accept(config.window, self._history_frames)
+            stream.accept(config.window, self._history_frames)
             exchange, writer = (
                 Exchange(stream, config),
-                ScriptWriter(self._vocabulary, len(embeddings)),
+                ScriptWriter(self._vocabulary, len(embeddings), model.lm.knows_only_digits),
             )
             history = await self._read_history(stream, exchange.next_index, codebooks)
             seed = config.seed if config.HasField("seed") else None
