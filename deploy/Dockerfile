@@ -1,7 +1,7 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile --target cpu -t antiphon:0.1.0-cpu .
-#   docker build -f deploy/Dockerfile --target cuda -t antiphon:0.1.0-cuda .
-#   docker build -f deploy/Dockerfile --target gateway -t antiphon:0.1.0-gateway .
+#   docker build -f deploy/Dockerfile --target cpu -t antiphon:0.2.0-cpu .
+#   docker build -f deploy/Dockerfile --target cuda -t antiphon:0.2.0-cuda .
+#   docker build -f deploy/Dockerfile --target gateway -t antiphon:0.2.0-gateway .
 # Every package is installed at its version in constraints.txt.
 ARG PYTHON=python:3.12-slim-bookworm
 

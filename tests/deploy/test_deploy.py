@@ -14,6 +14,7 @@ import pytest
 import trustme
 import yaml
 
+from antiphon import __version__
 from helpers import MOSHI, ROOT, SPEECH, free_port, needs, serve, wait_until
 
 DEPLOY = ROOT / "deploy"
@@ -177,7 +178,7 @@ def test_a_rollout_needs_no_spare_gpu_and_the_lm_takes_only_whole_large_cards(ku
         running_tool("kube-scheduler", *flags),
         running_tool("kube-controller-manager", *flags, "--controllers=deployment,replicaset"),
     ):
-        for image in ("antiphon:0.1.0-cuda", "antiphon:next"):
+        for image in (f"antiphon:{__version__}-cuda", "antiphon:next"):
             run("set", "image", *services, f"*={image}")
             expected = {(node, service, image) for node, service in places.items()}
             wait_until(lambda expected=expected: running_on() == expected)
@@ -291,7 +292,7 @@ def test_only_the_gateway_runs_in_the_image_without_torch():
     assert targets == {"codec": "cpu", "lm": "cpu", "gateway": "gateway"}
     for overlay, target in zip(OVERLAYS, ("cpu", "cuda"), strict=True):
         images = {
-            container["name"]: container["image"].removeprefix("antiphon:0.1.0-")
+            container["name"]: container["image"].removeprefix(f"antiphon:{__version__}-")
             for deployment in of_kind(overlay, "Deployment")
             for container in deployment["spec"]["template"]["spec"]["containers"]
         }
