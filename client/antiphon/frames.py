@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 SAMPLE_RATE = 24_000  # Hz
 FRAME_SAMPLES = 1920
 FRAME_RATE = SAMPLE_RATE / FRAME_SAMPLES  # 12.5 Hz
+FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE  # 80 ms
 WIRE_SAMPLE = np.dtype("<f4")
 # Full scale is 1. The margin admits overshoot from filters and lossy codecs, and stays far below
 # both int16-range mistakes and values that could overflow inside Mimi.

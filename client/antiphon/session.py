@@ -12,6 +12,7 @@ from antiphon.audio.output import OutputFormat
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import Pcm
 from antiphon.call import AsyncCall
+from antiphon.calls.bulk import priority_of_text
 from antiphon.calls.needs import CallKind, need_of
 from antiphon.calls.session_options import CallOptions
 from antiphon.calls.speak_stream import check_speaks_text
@@ -222,6 +223,7 @@ class AsyncSession(AsyncClient):
         second_voice: str | None = None,
         output_rate: int | None = None,
         output_encoding: Encoding = "pcm16",
+        bulk: bool | None = None,
         model: str | None = None,
         id: str | None = None,
     ) -> AsyncGenerator[Chunk, None]:
@@ -237,6 +239,8 @@ class AsyncSession(AsyncClient):
             codebooks: How many Kyutai TTS generates. Fewer are faster, and sound worse.
             second_voice: The other voice of a dialogue, in which `<turn/>` changes the speaker.
             output_rate, output_encoding: Of each chunk's `data`, as for `stream`.
+            bulk: Whether the call yields to live ones, and queues for a slot. Unset, a whole text
+                of more than 300 characters does.
         """
         config = speech_config(
             steps=steps,
@@ -248,8 +252,8 @@ class AsyncSession(AsyncClient):
             codebooks=codebooks,
             second_voice=second_voice,
         )
-        output = OutputFormat(output_rate, output_encoding)
-        return speak(self._context, text, config, output, model, checked_call_id(id))
+        output, priority = OutputFormat(output_rate, output_encoding), priority_of_text(text, bulk)
+        return speak(self._context, text, config, output, priority, model, checked_call_id(id))
 
     async def save_voice(self, path: str | os.PathLike[str], *, model: str | None = None) -> None:
         """Clones the recording that is this session's voice, and saves it for use as a `voice`."""

@@ -21,6 +21,7 @@ class CodecHandler(FrameHandler[Frame, Answer]):
         self, pool: SlotPool[Any, Any, Any], reach: int, config: CodecConfig, options: object = None
     ) -> None:
         self.pool, self.options, self.max_history = pool, options, reach
+        self.is_followed = not config.encodes_only
         self.replay = Replay(
             config.resume.history_frames,
             run=lambda slot, frames: pool.engine.step([slot], [frames]),
@@ -37,6 +38,8 @@ class FromAudio(CodecHandler[Samples, Answer]):
 
 class ToAudio(CodecHandler[Frame, Samples]):
     """The base of `Decode` handlers, whose output is audio."""
+
+    is_played = True
 
     def respond(self, index: int, answer: Samples | None) -> AudioFrame:
         pcm = None if answer is None else to_wire(answer)

@@ -19,3 +19,7 @@ class CodecService(Service):
 
     def _slots_field(self, pool: str) -> str:
         return f"{pool}_slots"
+
+    def _link_pools(self) -> None:
+        if {"encode", "decode"} <= self.pools.keys():
+            self.pools["encode"].admission.follower = self.pools["decode"].admission

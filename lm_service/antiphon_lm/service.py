@@ -30,6 +30,14 @@ class LmService(Service):
     def _slots_field(self, pool: str) -> str:
         return "slots"
 
+    def _link_pools(self) -> None:
+        info: Any = self.model.describe()
+        speaks = info.output_codebooks or info.HasField("speech")
+        for pool in self.pools.values():
+            pool.admission.needs = ["encode"] * bool(info.input_codebooks) + ["decode"] * bool(
+                speaks
+            )
+
     def _find_rpc(self, rpc: str) -> Rpc:
         if rpc == "Converse":
             self._find_rpc("Generate")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from antiphon.errors import Busy, InvalidInput
@@ -67,6 +68,9 @@ class Exchange:
         self._window = config.window
         self._allowed: float = self.next_index + config.window if config.window else math.inf
         self._message_came = asyncio.Event()
+        assert stream.lease is not None
+        self._pace = stream.lease.pace
+        self._pace.is_speech = True
 
     async def texts(self) -> AsyncGenerator[speech_pb2.TextPart, None]:
         """Reads the stream to its end, and yields the text. Exactly one part is the `last`."""
@@ -92,6 +96,7 @@ class Exchange:
         await self.wait_until(lambda: self.next_index < self._allowed, "read no answer")
         frame.index, self.next_index = self.next_index, self.next_index + 1
         self._stream.write_frame(frame)
+        self._pace.note_heard(time.monotonic())
         await self._stream.drain()
 
     async def wait_until(self, condition: Callable[[], bool], lapse: str = "sent no text") -> None:

@@ -7,8 +7,9 @@ import threading
 import pytest
 
 from antiphon import Busy, Error
-from antiphon_runtime.scheduling import slot_pool
+from antiphon_runtime.scheduling import ready
 from antiphon_runtime.scheduling.batcher import Batcher
+from antiphon_runtime.scheduling.costs import StepCosts
 from antiphon_runtime.scheduling.leases import MAX_UNANSWERED_FRAMES
 
 
@@ -51,7 +52,8 @@ def run(scenario, *engines):
     async def main():
         thread = Batcher()
         try:
-            await asyncio.wait_for(scenario(*map(thread.add, engines)), 60)
+            pools = [thread.add("lm", engine, StepCosts(1e-4, 1e-5)) for engine in engines]
+            await asyncio.wait_for(scenario(*pools), 60)
         finally:
             thread.stop()
 
@@ -83,11 +85,11 @@ def test_ready_streams_share_a_step_and_stalled_ones_are_left_out():
 
 
 def test_frames_that_come_in_a_burst_share_a_step(monkeypatch):
-    monkeypatch.setattr(slot_pool, "_LONGEST_BURST_GAP", 60)
+    monkeypatch.setattr(ready, "_LONGEST_BURST_GAP", 60)
     engine = Sums()
 
     async def scenario(pool):
-        seats, pool._step_seconds = [pool.take(0) for _ in range(3)], 600
+        seats, pool.admission.costs.fixed = [pool.take(0) for _ in range(3)], 600
         for seat in seats:
             await asyncio.sleep(0.02)
             seat.put(1)

@@ -109,10 +109,10 @@ def say(
             _print_pieces(pieces, as_json)
             return
         is_saved = output or as_json or subtitles
-        sinks = open_sinks(stack, output, not is_saved if play is None else play)
+        sinks = open_sinks(stack, output, plays := not is_saved if play is None else play)
         captions = subtitles and stack.enter_context(open_captions(subtitles, output or "", clean))
         by_word = as_json and session.find_model("speak", lm_name).speech.times_words
-        chunks = session.speak(source, model=lm_name, **wording)
+        chunks = session.speak(source, bulk=False if plays else None, model=lm_name, **wording)
         for chunk in stack.enter_context(contextlib.closing(chunks)):
             for line in _json_lines(chunk, by_word) if as_json else ():
                 print(line, file=sys.stderr if output == STANDARD_STREAM else None, flush=True)

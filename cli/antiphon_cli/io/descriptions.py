@@ -64,4 +64,4 @@ def _identity(codec: CodecIdentity) -> str:
 
 
 def _slots(slots: Slots) -> str:
-    return f"{slots.free} of {slots.total} slots free"
+    return f"{slots.free} of {slots.total} slots free, with time for {slots.room} live calls"

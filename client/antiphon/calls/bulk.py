@@ -7,6 +7,8 @@ from antiphon.audio.source import is_stored
 from antiphon.errors import InvalidInput
 from antiphon.transport.priority import Priority
 
+_LONG_TEXT = 300  # characters, about 20 s of speech
+
 _waiting: dict[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]] = {}
 
 
@@ -22,6 +24,12 @@ def priority_of(audio: object, bulk: bool | None = None, is_dialogue: bool = Fal
     if not isinstance(bulk, bool):
         raise InvalidInput(f"bulk must be True, False or None, not {type(bulk).__name__}")
     return Priority.BULK if bulk else Priority.LIVE
+
+
+def priority_of_text(text: object, bulk: bool | None) -> Priority:
+    """A long text that is given whole is a file. One that comes in parts has somebody waiting."""
+    is_long = isinstance(text, str) and len(text) > _LONG_TEXT
+    return priority_of(text, is_long if bulk is None else bulk)
 
 
 async def take_turn() -> None:

@@ -50,6 +50,11 @@ class _CodecStream(FrameStream):
 class EncodeStream(_CodecStream):
     _rpc, _request = "Encode", codec_pb2.EncodeRequest
 
+    async def _configure(self, server: Server) -> codec_pb2.CodecConfig:
+        config = await super()._configure(server)
+        config.encodes_only = not (self._lm and self._lm.output_codebooks)
+        return config
+
     async def send_all(self, frames: AsyncGenerator[Samples, None]) -> None:
         """The first stage of a pipeline: it reads frames only as fast as there is room."""
         async with contextlib.aclosing(frames):

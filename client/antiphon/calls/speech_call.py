@@ -17,6 +17,7 @@ from antiphon.frames import FRAME_RATE, Samples
 from antiphon.options import check_speech_length, checked_integer, checked_number, checked_text
 from antiphon.results import Chunk, Word
 from antiphon.threads import iterate
+from antiphon.transport.priority import Priority
 from antiphon.v1.common_pb2 import CodeFrame
 from antiphon.v1.speech_pb2 import SpeakConfig, SpokenFrame
 
@@ -64,6 +65,7 @@ async def speak(
     text: Text,
     own: SpeakConfig,
     output: OutputFormat,
+    priority: Priority,
     model: str | None,
     call_id: str,
 ) -> AsyncGenerator[Chunk, None]:
@@ -89,7 +91,7 @@ async def speak(
             CodeFrame(codes=frame.codes, latent=frame.latent, starts_piece=frame.starts_piece)
         )
 
-    async with context.new_pipeline(call_id) as pipeline:
+    async with context.new_pipeline(call_id, priority) as pipeline:
         codebooks = (config.codebooks or lm.info.speech.codebooks) or None
         speaker = SpeakStream(pipeline, lm, codec, config, held_voice)
         decoder = DecodeStream(pipeline, codec, codebooks, lm.info)

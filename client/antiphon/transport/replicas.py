@@ -79,7 +79,7 @@ class Replicas:
     async def connect(
         self, use: Callable[[Server], Awaitable[Result]], leaving: Server | None = None
     ) -> Result:
-        """Tries the replica that this process uses least first, and the one being left last."""
+        """Tries the replica with the most room first, and the one being left last."""
         found, failures = await self.discover(), dict[Server, Error]()
 
         def untried() -> list[Server]:
@@ -89,12 +89,14 @@ class Replicas:
             await found.settle(untried)
             if not untried():
                 raise summarise([*failures.values(), *found.failures])
-            server = min(untried(), key=lambda s: (s is leaving, s.load, _chance.random()))
+            server = min(untried(), key=lambda s: (s is leaving, -s.room, _chance.random()))
             server.opening += 1
             try:
                 return await use(server)
             except (Busy, Mismatch, Unavailable) as failure:
                 failures[server] = failure
+                if isinstance(failure, Busy):
+                    server.note_full()
             finally:
                 server.opening -= 1
 

@@ -101,8 +101,8 @@ class Router:
             if any(_are_rivals(*pair) for pair in itertools.combinations(candidates, 2)):
                 rivals = list_models(self._distinct(candidates))
                 raise InvalidInput(f"several models can {need.job}: {rivals}. Choose one by name")
-            least_used = min(servers, key=lambda server: server.load)
-            info = self._named_apart((least_used.address, least_used.info))
+            roomiest = max(servers, key=lambda server: server.room)
+            info = self._named_apart((roomiest.address, roomiest.info))
             return Route(info, self.replicas, frozenset(at for at, _ in candidates), need.name)
         named = f"named {need.name[:80]!r} " if need.name else ""
         lack = f"no model {named}can {need.job}; those at hand are {list_models(self.models)}"

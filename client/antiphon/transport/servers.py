@@ -13,6 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from antiphon.errors import Error, Unavailable
 from antiphon.security import Security
 from antiphon.transport.forks import starting_grpc
+from antiphon.transport.priority import Priority
 from antiphon.transport.services import ServiceKind
 from antiphon.transport.statuses import ANSWER_TIMEOUT, explain, explain_unreachable
 from antiphon.v1.multiplex_pb2_grpc import MultiplexServiceStub
@@ -44,6 +45,7 @@ class Server:
         self.asked_at = self.heard_at = -math.inf  # on the monotonic clock
         self.opening = 0  # streams that have chosen it and are not yet open
         self.users = weakref.WeakSet[object]()  # that keep its connection open between calls
+        self._places = 0.0  # for this process's streams: its room, and those that were there then
         self._security = security
         self._channel: grpc.aio.Channel | None = None
         self._multiplexers: dict[str | None, Multiplexer] = {}  # by priority
@@ -82,6 +84,14 @@ class Server:
     @property
     def load(self) -> int:
         return self.streams + self.opening
+
+    @property
+    def room(self) -> float:
+        """How many more streams it probably takes: what it last said, less those opened since."""
+        return self._places - self.load
+
+    def note_full(self) -> None:
+        self._places = min(self._places, self.streams)
 
     @property
     def is_known(self) -> bool:
@@ -130,6 +140,8 @@ class Server:
         try:
             self.info = await self._call("GetInfo", self.kind.info_request, [])
             self.failure, self.heard_at = None, time.monotonic()
+            live = self._multiplexers.get(Priority.LIVE)
+            self._places = self.kind.room(self.info) + (len(live.streams) if live else 0)
         except grpc.aio.AioRpcError as error:
             has_tls = self._security.tls is not None
             self.failure = explain_unreachable(error, self.kind, self.address, has_tls)
@@ -156,7 +168,7 @@ class Server:
             await old.close()
 
     async def _keep(self, key: tuple[object, ...]) -> None:
-        """Checks on a server that has gone quiet, and closes its connection once it is unused.
+        """Keeps its room known, checks on it when it is quiet, and closes an unused connection.
 
         A frame cannot be timed, as a model may be slow, and pings miss a server that hangs.
         """
@@ -164,7 +176,8 @@ class Server:
             while True:
                 await asyncio.sleep(_QUIET)
                 now = time.monotonic()
-                if self.streams and now - self.heard_at >= _QUIET:
+                is_stale = now - self.heard_at >= _QUIET or now - self.asked_at >= _FRESH
+                if self.streams and is_stale:
                     self.refresh()
                 if not self.load and now - max(self.heard_at, self.asked_at) > _LINGER:
                     return

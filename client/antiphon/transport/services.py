@@ -1,5 +1,6 @@
 """The two kinds of service that a client calls."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ class ServiceKind:
     stub: Callable[[grpc.aio.Channel], Any]
     info_request: Message
     descriptor: ServiceDescriptor
+    room: Callable[[Any], float]  # for more live calls, by its description
 
     def describe(self, address: str) -> str:
         return f"the {self.title} service at {address}"
@@ -35,6 +37,10 @@ CODEC = ServiceKind(
     codec_pb2_grpc.CodecServiceStub,
     codec_pb2.CodecServiceGetInfoRequest(),
     codec_pb2.DESCRIPTOR.services_by_name["CodecService"],
+    # A codec of latents only encodes voices, which are no part of a live call.
+    lambda info: min(
+        info.decode_slots.room, math.inf if info.latent_size else info.encode_slots.room
+    ),
 )
 LM = ServiceKind(
     "lm",
@@ -44,4 +50,5 @@ LM = ServiceKind(
     lm_pb2_grpc.LmServiceStub,
     lm_pb2.LmServiceGetInfoRequest(),
     lm_pb2.DESCRIPTOR.services_by_name["LmService"],
+    lambda info: info.slots.room,
 )

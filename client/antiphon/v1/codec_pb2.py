@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from antiphon.v1 import common_pb2 as antiphon_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61ntiphon/v1/codec.proto\x12\x0b\x61ntiphon.v1\x1a\x18\x61ntiphon/v1/common.proto\"\x1c\n\x1a\x43odecServiceGetInfoRequest\"\xeb\x02\n\x1b\x43odecServiceGetInfoResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12)\n\x05\x63odec\x18\x02 \x01(\x0b\x32\x1a.antiphon.v1.CodecIdentity\x12\x13\n\x0bsample_rate\x18\x03 \x01(\r\x12\x15\n\rframe_samples\x18\x04 \x01(\r\x12\x15\n\rmax_codebooks\x18\x05 \x01(\r\x12\x19\n\x11\x64\x65\x66\x61ult_codebooks\x18\x06 \x01(\r\x12\x11\n\tprecision\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x08 \x01(\t\x12(\n\x0c\x65ncode_slots\x18\t \x01(\x0b\x32\x12.antiphon.v1.Slots\x12(\n\x0c\x64\x65\x63ode_slots\x18\n \x01(\x0b\x32\x12.antiphon.v1.Slots\x12\x13\n\x0blatent_size\x18\x0b \x01(\r\x12\x17\n\x0fmissing_kernels\x18\x0c \x01(\t\x12\x0f\n\x07version\x18\r \x01(\t\"i\n\x0b\x43odecConfig\x12\x16\n\tcodebooks\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07latents\x18\x02 \x01(\x08\x12#\n\x06resume\x18\x03 \x01(\x0b\x32\x13.antiphon.v1.ResumeB\x0c\n\n_codebooks\"m\n\rEncodeRequest\x12*\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.antiphon.v1.CodecConfigH\x00\x12(\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x17.antiphon.v1.AudioFrameH\x00\x42\x06\n\x04kind\"\x93\x01\n\x0e\x45ncodeResponse\x12)\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x15.antiphon.v1.AcceptedH\x00\x12\'\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x16.antiphon.v1.CodeFrameH\x00\x12%\n\x06notice\x18\x03 \x01(\x0b\x32\x13.antiphon.v1.NoticeH\x00\x42\x06\n\x04kind\"l\n\rDecodeRequest\x12*\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.antiphon.v1.CodecConfigH\x00\x12\'\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x16.antiphon.v1.CodeFrameH\x00\x42\x06\n\x04kind\"\x94\x01\n\x0e\x44\x65\x63odeResponse\x12)\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x15.antiphon.v1.AcceptedH\x00\x12(\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x17.antiphon.v1.AudioFrameH\x00\x12%\n\x06notice\x18\x03 \x01(\x0b\x32\x13.antiphon.v1.NoticeH\x00\x42\x06\n\x04kind2\xfa\x01\n\x0c\x43odecService\x12\\\n\x07GetInfo\x12\'.antiphon.v1.CodecServiceGetInfoRequest\x1a(.antiphon.v1.CodecServiceGetInfoResponse\x12\x45\n\x06\x45ncode\x12\x1a.antiphon.v1.EncodeRequest\x1a\x1b.antiphon.v1.EncodeResponse(\x01\x30\x01\x12\x45\n\x06\x44\x65\x63ode\x12\x1a.antiphon.v1.DecodeRequest\x1a\x1b.antiphon.v1.DecodeResponse(\x01\x30\x01\x42\x18Z\x16\x61ntiphon/v1;antiphonv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61ntiphon/v1/codec.proto\x12\x0b\x61ntiphon.v1\x1a\x18\x61ntiphon/v1/common.proto\"\x1c\n\x1a\x43odecServiceGetInfoRequest\"\xeb\x02\n\x1b\x43odecServiceGetInfoResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12)\n\x05\x63odec\x18\x02 \x01(\x0b\x32\x1a.antiphon.v1.CodecIdentity\x12\x13\n\x0bsample_rate\x18\x03 \x01(\r\x12\x15\n\rframe_samples\x18\x04 \x01(\r\x12\x15\n\rmax_codebooks\x18\x05 \x01(\r\x12\x19\n\x11\x64\x65\x66\x61ult_codebooks\x18\x06 \x01(\r\x12\x11\n\tprecision\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x08 \x01(\t\x12(\n\x0c\x65ncode_slots\x18\t \x01(\x0b\x32\x12.antiphon.v1.Slots\x12(\n\x0c\x64\x65\x63ode_slots\x18\n \x01(\x0b\x32\x12.antiphon.v1.Slots\x12\x13\n\x0blatent_size\x18\x0b \x01(\r\x12\x17\n\x0fmissing_kernels\x18\x0c \x01(\t\x12\x0f\n\x07version\x18\r \x01(\t\"\x7f\n\x0b\x43odecConfig\x12\x16\n\tcodebooks\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07latents\x18\x02 \x01(\x08\x12#\n\x06resume\x18\x03 \x01(\x0b\x32\x13.antiphon.v1.Resume\x12\x14\n\x0c\x65ncodes_only\x18\x04 \x01(\x08\x42\x0c\n\n_codebooks\"m\n\rEncodeRequest\x12*\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.antiphon.v1.CodecConfigH\x00\x12(\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x17.antiphon.v1.AudioFrameH\x00\x42\x06\n\x04kind\"\x93\x01\n\x0e\x45ncodeResponse\x12)\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x15.antiphon.v1.AcceptedH\x00\x12\'\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x16.antiphon.v1.CodeFrameH\x00\x12%\n\x06notice\x18\x03 \x01(\x0b\x32\x13.antiphon.v1.NoticeH\x00\x42\x06\n\x04kind\"l\n\rDecodeRequest\x12*\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.antiphon.v1.CodecConfigH\x00\x12\'\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x16.antiphon.v1.CodeFrameH\x00\x42\x06\n\x04kind\"\x94\x01\n\x0e\x44\x65\x63odeResponse\x12)\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x15.antiphon.v1.AcceptedH\x00\x12(\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x17.antiphon.v1.AudioFrameH\x00\x12%\n\x06notice\x18\x03 \x01(\x0b\x32\x13.antiphon.v1.NoticeH\x00\x42\x06\n\x04kind2\xfa\x01\n\x0c\x43odecService\x12\\\n\x07GetInfo\x12\'.antiphon.v1.CodecServiceGetInfoRequest\x1a(.antiphon.v1.CodecServiceGetInfoResponse\x12\x45\n\x06\x45ncode\x12\x1a.antiphon.v1.EncodeRequest\x1a\x1b.antiphon.v1.EncodeResponse(\x01\x30\x01\x12\x45\n\x06\x44\x65\x63ode\x12\x1a.antiphon.v1.DecodeRequest\x1a\x1b.antiphon.v1.DecodeResponse(\x01\x30\x01\x42\x18Z\x16\x61ntiphon/v1;antiphonv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,15 +38,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CODECSERVICEGETINFORESPONSE']._serialized_start=97
   _globals['_CODECSERVICEGETINFORESPONSE']._serialized_end=460
   _globals['_CODECCONFIG']._serialized_start=462
-  _globals['_CODECCONFIG']._serialized_end=567
-  _globals['_ENCODEREQUEST']._serialized_start=569
-  _globals['_ENCODEREQUEST']._serialized_end=678
-  _globals['_ENCODERESPONSE']._serialized_start=681
-  _globals['_ENCODERESPONSE']._serialized_end=828
-  _globals['_DECODEREQUEST']._serialized_start=830
-  _globals['_DECODEREQUEST']._serialized_end=938
-  _globals['_DECODERESPONSE']._serialized_start=941
-  _globals['_DECODERESPONSE']._serialized_end=1089
-  _globals['_CODECSERVICE']._serialized_start=1092
-  _globals['_CODECSERVICE']._serialized_end=1342
+  _globals['_CODECCONFIG']._serialized_end=589
+  _globals['_ENCODEREQUEST']._serialized_start=591
+  _globals['_ENCODEREQUEST']._serialized_end=700
+  _globals['_ENCODERESPONSE']._serialized_start=703
+  _globals['_ENCODERESPONSE']._serialized_end=850
+  _globals['_DECODEREQUEST']._serialized_start=852
+  _globals['_DECODEREQUEST']._serialized_end=960
+  _globals['_DECODERESPONSE']._serialized_start=963
+  _globals['_DECODERESPONSE']._serialized_end=1111
+  _globals['_CODECSERVICE']._serialized_start=1114
+  _globals['_CODECSERVICE']._serialized_end=1364
 # @@protoc_insertion_point(module_scope)

@@ -41,14 +41,16 @@ class CodecServiceGetInfoResponse(_message.Message):
     def __init__(self, model: _Optional[str] = ..., codec: _Optional[_Union[_common_pb2.CodecIdentity, _Mapping]] = ..., sample_rate: _Optional[int] = ..., frame_samples: _Optional[int] = ..., max_codebooks: _Optional[int] = ..., default_codebooks: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., encode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., decode_slots: _Optional[_Union[_common_pb2.Slots, _Mapping]] = ..., latent_size: _Optional[int] = ..., missing_kernels: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class CodecConfig(_message.Message):
-    __slots__ = ("codebooks", "latents", "resume")
+    __slots__ = ("codebooks", "latents", "resume", "encodes_only")
     CODEBOOKS_FIELD_NUMBER: _ClassVar[int]
     LATENTS_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
+    ENCODES_ONLY_FIELD_NUMBER: _ClassVar[int]
     codebooks: int
     latents: bool
     resume: _common_pb2.Resume
-    def __init__(self, codebooks: _Optional[int] = ..., latents: bool = ..., resume: _Optional[_Union[_common_pb2.Resume, _Mapping]] = ...) -> None: ...
+    encodes_only: bool
+    def __init__(self, codebooks: _Optional[int] = ..., latents: bool = ..., resume: _Optional[_Union[_common_pb2.Resume, _Mapping]] = ..., encodes_only: bool = ...) -> None: ...
 
 class EncodeRequest(_message.Message):
     __slots__ = ("config", "frame")

@@ -51,12 +51,16 @@ class CodeFrame(_message.Message):
     def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., latent: _Optional[_Iterable[float]] = ..., starts_piece: bool = ...) -> None: ...
 
 class Slots(_message.Message):
-    __slots__ = ("total", "free")
+    __slots__ = ("total", "free", "room", "load")
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
+    ROOM_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
     total: int
     free: int
-    def __init__(self, total: _Optional[int] = ..., free: _Optional[int] = ...) -> None: ...
+    room: int
+    load: float
+    def __init__(self, total: _Optional[int] = ..., free: _Optional[int] = ..., room: _Optional[int] = ..., load: _Optional[float] = ...) -> None: ...
 
 class CodecIdentity(_message.Message):
     __slots__ = ("file_name", "sha256", "codebook_size", "weights_sha256")

@@ -219,7 +219,8 @@ class _LiveCall:
                 await self._send_chunk(chunk, heard=_words(chunk.heard), unsaid=len(self._unsaid))
 
     async def _speak(self, session: AsyncSession, text: str) -> None:
-        async with contextlib.aclosing(session.speak(text, **self._backend.call)) as chunks:
+        chunks = session.speak(text, bulk=False, **self._backend.call)
+        async with contextlib.aclosing(chunks):
             async for chunk in chunks:
                 if chunk.index == 0:
                     await self._send("ready")

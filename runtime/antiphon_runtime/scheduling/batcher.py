@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from antiphon.errors import Reason
+from antiphon_runtime.scheduling.costs import StepCosts
 from antiphon_runtime.scheduling.engine import Answer, Engine, Frame, Options
 from antiphon_runtime.scheduling.jobs import ModelJob
 from antiphon_runtime.scheduling.live_traffic import LiveTraffic
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 class Batcher:
     """Runs the model thread, which steps each pool in turn and sleeps when none has frames.
 
-    Any pool's live frames come before every pool's bulk work.
+    Any pool's urgent frames come before every pool's other work.
 
     After a job fails, it tests the device. If that fails too, it sets `broken` and stops for good.
     """
@@ -37,13 +38,15 @@ class Batcher:
         self._work = threading.Condition()
         self._pools: deque[SlotPool[Any, Any, Any]] = deque()
         self._jobs: deque[Callable[[], None]] = deque()
-        self._traffic = LiveTraffic()
+        self.traffic = LiveTraffic()
         self._stopped = False
         self._busy_since = math.inf
         threading.Thread(target=self._run, name="batcher", daemon=True).start()
 
-    def add(self, engine: Engine[Options, Frame, Answer]) -> SlotPool[Options, Frame, Answer]:
-        pool = SlotPool(engine, self._work, self._traffic)
+    def add(
+        self, name: str, engine: Engine[Options, Frame, Answer], costs: StepCosts
+    ) -> SlotPool[Options, Frame, Answer]:
+        pool = SlotPool(name, engine, costs, self._work, self.traffic)
         with self._work:
             self._pools.append(pool)
         return pool

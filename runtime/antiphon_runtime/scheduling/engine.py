@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 Options = TypeVar("Options")
 Frame = TypeVar("Frame")
@@ -40,6 +40,18 @@ class Engine(Protocol[_Options, _Frame, _Answer]):
 
     def self_test(self, slot: int) -> None:
         """Runs a known good step in a slot, and raises if the device fails it."""
+
+
+@runtime_checkable
+class Rehearsing(Protocol):
+    """An engine whose steps can be timed at any size. Of any other, only `self_test` is timed."""
+
+    @property
+    def window_frames(self) -> int:
+        """How many frames fill a stream's attention window."""
+
+    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
+        """Readies the slots, with empty or full windows, and gives a known good step for them."""
 
 
 @dataclass(frozen=True)

@@ -41,5 +41,5 @@ class StepRecord:
     seconds: float
     rows: int
     frames: int
-    late_frames: int  # frames whose wait and step together took longer than the audio lasts
+    late_frames: int  # live frames that were answered more than `LATE_AFTER` after they were due
     longest_wait: float  # seconds; bulk frames are meant to wait, so their waits never count

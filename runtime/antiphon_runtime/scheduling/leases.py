@@ -1,6 +1,7 @@
 """A stream's hold on one of an engine's slots."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, Generic
 
 from antiphon.transport.priority import Priority
 from antiphon_runtime.scheduling.engine import Answer, Frame, Preparation, Replay
+from antiphon_runtime.scheduling.pace import Delays, Pace, Queued
 
 MAX_UNANSWERED_FRAMES = 64  # per stream
 
@@ -32,6 +34,7 @@ class Lease(Generic[Frame, Answer]):
         replay: Replay | None,
         isolated_frames: int,
         priority: Priority,
+        pace: Pace,
         enqueue: Callable[["Lease[Frame, Answer]", Frame | QueuedPreparation], None],
         release: Callable[["Lease[Frame, Answer]"], None],
     ) -> None:
@@ -39,15 +42,19 @@ class Lease(Generic[Frame, Answer]):
         self.call_id = ""  # for the log
         self.options = options
         self.replay = replay
-        self.is_bulk = priority is not Priority.LIVE  # its frames yield to live ones
-        self.keeps_time = priority is not Priority.BULK  # its frames can be late
+        self.priority = priority
+        self.rows = 1  # that each of its frames takes in a step
+        self.pace, self.delays = pace, Delays()
         # The pool owns these, and guards them with its lock.
-        self.inbox: deque[Any] = deque()  # frames, and any `QueuedPreparation` among them
+        self.inbox: deque[Queued] = deque()  # frames, and any `QueuedPreparation` among them
+        self.position = 0  # frames that its state holds
         self.isolated_frames = isolated_frames  # frames left to step apart from other streams
         self.preparation: Preparation | None = None
         self.history_left = replay.frames if replay else 0
         self.is_prepared = self.is_ready = self.waits_for_history = self.is_withdrawn = False
-        self.ready_since = self.last_frame_at = self.next_frame_at = 0.0  # on the monotonic clock
+        self.ready_since = self.prepared_at = self.preparation_urgent_at = (
+            0.0  # on the monotonic clock
+        )
         self.lag = 0.0  # seconds that the server has put this stream behind real time
 
         # If this is set, it is given the answers, and iterating only waits for the end.
@@ -62,6 +69,27 @@ class Lease(Generic[Frame, Answer]):
     @property
     def waits_for_caller(self) -> bool:
         return self._unanswered == 0 or self.waits_for_history
+
+    @property
+    def is_bulk(self) -> bool:
+        """Whether its frames are never urgent, nor late."""
+        return self.pace.is_rushing or self.priority is not Priority.LIVE
+
+    @property
+    def urgent_at(self) -> float:
+        """When its next frame or preparation stops yielding. For bulk work, never."""
+        return math.inf if self.is_bulk and not self.isolated_frames else self.due
+
+    @property
+    def due(self) -> float:
+        """As `urgent_at`, but bulk work has it too, to take turns by."""
+        if self.isolated_frames:  # it cannot share a step, and is soon past that
+            return 0
+        return self.inbox[0].urgent_at if self.is_prepared else self.preparation_urgent_at
+
+    @property
+    def is_first_waiting(self) -> bool:
+        return self._unanswered <= 1
 
     @property
     def is_isolated(self) -> bool:

@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
+from antiphon_runtime.scheduling.budget import TimeBudget
 from antiphon_runtime.scheduling.leases import Lease
+from antiphon_runtime.scheduling.pace import Stalls
 
-_SILENCE = 1.0  # seconds without a live step, after which bulk work has the device to itself
 _OVERDUE = 0.025  # seconds for which a late frame is still waited for
 # Bulk work keeps clear of both ends of a gap, since the next frame may be early, and the frames'
 # other stages may share the CPU. Each margin is a share of the gap, up to some seconds.
@@ -18,12 +19,16 @@ class LiveTraffic:
 
     def __init__(self) -> None:
         self.leases: set[Lease[Any, Any]] = set()
+        self.stalls, self.budget = Stalls(), TimeBudget()
+        self.busy_seconds = 0.0  # in all steps so far
         self._stepped_at = self._rests_until = -math.inf
 
     def is_active(self, now: float) -> bool:
-        return bool(self.leases) and now < self._stepped_at + _SILENCE
+        """Whether any stream is keeping real time. Otherwise bulk work has the device to itself."""
+        return any(lease.pace.is_real_time(now) for lease in self.leases)
 
     def note_step(self, start: float, end: float, is_live: bool) -> None:
+        self.busy_seconds += end - start
         if is_live:
             self._stepped_at = end
         else:
@@ -34,8 +39,8 @@ class LiveTraffic:
 
         A start later than `now` is only the time to ask again.
         """
-        awaited = (s.next_frame_at for s in self.leases if s.next_frame_at + _OVERDUE > now)
-        due = min(awaited, default=math.inf)
+        expected = (s.pace.next_frame_at for s in self.leases if s.pace.is_real_time(now))
+        due = min((time for time in expected if time + _OVERDUE > now), default=math.inf)
         margin = min(_MARGIN * max(0, due - self._stepped_at), _LONGEST_MARGIN)
         start = max(now, self._rests_until, self._stepped_at + margin)
         if start + seconds > due - margin:

@@ -1,66 +1,62 @@
-"""The leases that have frames to step, and which of the bulk ones may go when.
+"""The leases that have frames to step: the urgent ones, and those that yield to them."""
 
-While live callers are active, bulk frames join their steps, or run in the gaps between them.
-"""
-
-import itertools
+import heapq
 import math
 from typing import Any, TypeAlias
 
-from antiphon.frames import FRAME_RATE
+from antiphon.frames import FRAME_SECONDS
 from antiphon_runtime.scheduling.leases import Lease
-from antiphon_runtime.scheduling.step_times import StepTimes
 
 Leases: TypeAlias = list[Lease[Any, Any]]
 
-_SLOWDOWN = 1.25  # the most by which bulk rows may multiply a live step's time
-_LONGEST_LIVE_FRAME = 0.06  # seconds, from its coming to its answer, that they may bring it to
-_BULK_STEP = 0.01  # seconds that a step in a gap may take, if the smallest takes under half of that
-# A bulk frame runs even though it does not fit, after these seconds without one in the pool, or in
-# its own stream. The call's other streams would time out otherwise.
+# Frames often come in a burst, as from one step of the codec, and a step costs nearly as much for
+# one row as for several. So while some stream is not ready, a step waits for the burst to end.
+_BURST_GAP = 0.1  # of a step's duration: a silence this long ends a burst
+_SHORTEST_BURST_GAP, _LONGEST_BURST_GAP = 0.0005, 0.005  # seconds
+_LONGEST_BURST = 4  # gaps
+# A stream that yields still gets a step after this many seconds without one, for its pool or for
+# itself. Otherwise its call's other streams would time out.
 _POOL_STARVED, _STREAM_STARVED = 0.5, 15.0
+_LONGEST_LEAD = 4.0  # seconds; streams that are further ahead than this simply take turns
 
 
 class Ready(dict[int, Lease[Any, Any]]):
-    """A pool's prepared leases of one priority that have frames, by slot, the oldest first."""
+    """Prepared leases that have frames, by slot, the oldest first."""
 
-    streams = 0  # of this priority, ready or not
-    burst_start = burst_end = 0.0
+    _burst_start = _burst_end = 0.0
+
+    def add(self, lease: Lease[Any, Any]) -> None:
+        self[lease.slot] = lease
+        self._burst_end = max(self._burst_end, lease.ready_since)
+        if len(self) == 1:
+            self._burst_start = lease.ready_since
+
+    def burst_end(self, step_seconds: float) -> float:
+        """When to step, if other streams' frames may still come."""
+        gap = min(max(_BURST_GAP * step_seconds, _SHORTEST_BURST_GAP), _LONGEST_BURST_GAP)
+        return min(self._burst_end + gap, self._burst_start + _LONGEST_BURST * gap)
 
 
-class ReadyBulk(Ready):
-    """The bulk leases, which take turns. A step's size is its total of frames."""
+class Yielding(Ready):
+    """Bulk leases, and live ones that are ahead of real time."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.times = StepTimes()
-        self.stepped_at = 0.0
+    stepped_at = 0.0
 
     @property
     def starves_at(self) -> float:
-        """When a frame must run, whether or not live frames leave room for it."""
+        """When a frame must run, whether or not urgent frames leave room for it."""
         if not self:
             return math.inf
         since = next(iter(self.values())).ready_since
         for_pool = max(self.stepped_at, since) + _POOL_STARVED
-        for_stream = max(since + _STREAM_STARVED, self.stepped_at + 1 / FRAME_RATE)
+        for_stream = max(since + _STREAM_STARVED, self.stepped_at + FRAME_SECONDS)
         return min(for_pool, for_stream)
 
-    def oldest(self, count: int) -> Leases:
-        return list(itertools.islice(self.values(), max(0, count)))
+    def first(self, count: int) -> Leases:
+        """Those with the least lead on real time, such as the listeners with least in hand."""
+        return heapq.nsmallest(count, self.values(), key=_turn)
 
-    def to_join(self, live: Leases, now: float) -> Leases:
-        """Those that a step of these live leases can take along."""
-        if not self:
-            return []
-        time_left = min(lease.ready_since for lease in live) + _LONGEST_LIVE_FRAME - now
-        seconds = min(_SLOWDOWN * self.times.seconds(len(live)), time_left)
-        room = self.times.largest_within(seconds) - len(live)
-        return self.oldest(max(room, self.starves_at <= now))
 
-    def size_for_gap(self, seconds: float) -> int:
-        longest = max(_BULK_STEP, 2 * self.times.seconds(1))
-        return max(1, self.times.largest_within(min(seconds, longest)))
-
-    def size_if_starved(self) -> int:
-        return self.size_for_gap(_SLOWDOWN * self.times.seconds(1))
+def _turn(lease: Lease[Any, Any]) -> float:
+    """Being behind earns no more turns, or a file that had waited would then stop the others."""
+    return lease.ready_since + min(max(0, lease.due - lease.ready_since), _LONGEST_LEAD)

@@ -29,6 +29,8 @@ class FrameHandler(ABC, Generic[Frame, Answer]):
     replay: Replay | None = None
     max_history: int  # frames that the client should keep, to replay if the stream is resumed
     max_frames: int | None = None
+    is_followed = True  # False for an encoder whose call has no decoder
+    is_played = False  # as in `Pace`
 
     def lead_in(self) -> list[Frame]:
         """Frames that the engine takes before the caller's first. Their answers are dropped."""
@@ -54,7 +56,8 @@ async def serve_frames(
             f"a stream may resume with at most {_LONGEST_HISTORY:,} frames of history"
         )
     await stream.wait_for_slot(handler.pool)
-    lease = stream.lease_slot(handler.pool, handler.options, handler.replay)
+    lease = stream.lease_slot(handler.pool, handler.options, handler.replay, 0, handler.is_followed)
+    lease.pace.is_played = handler.is_played
     limit = math.inf if handler.max_frames is None else handler.max_frames
     next_frame = resume.first_index
     lead_in = handler.lead_in()

@@ -1,5 +1,6 @@
 """A service's Prometheus metrics. `docs/operations.md` says what each is for."""
 
+from collections.abc import Callable
 from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram
@@ -31,7 +32,7 @@ class Metrics:
         self._queued = Gauge("queued_streams", "Bulk streams that wait for a slot.", **by_pool)
         self._lag = Gauge("lag_seconds", "How far its worst stream has been put behind.", **by_pool)
         self._frames = Counter("frames", "Frames answered.", **by_pool)
-        self._late = Counter("late_frames", "Frames that took over 80 ms to answer.", **by_pool)
+        self._late = Counter("late_frames", "Frames that took over 160 ms to answer.", **by_pool)
         self._step = Histogram("step_seconds", "Time of a step.", buckets=_SECONDS, **by_pool)
         self._batch = Histogram("batch_size", "Streams in a step.", buckets=_ROWS, **by_pool)
         self._wait = Histogram(
@@ -42,6 +43,8 @@ class Metrics:
         occupancy.labels(service).set_function(
             lambda: max((1 - p.free / p.total for p in self._pools), default=0)
         )
+        load = Gauge("load", "The share in use of its time, or of its slots.", **by_service)
+        load.labels(service).set_function(lambda: max((p.load for p in self._pools), default=0))
         for reason in REFUSALS:  # so that a rate can see the first one
             self.refusals.labels(reason)
 
@@ -50,7 +53,10 @@ class Metrics:
         for status in ("OK", "INTERNAL"):
             self.streams.labels(rpc, status)
 
-    def watch(self, name: str, pool: SlotPool[Any, Any, Any], queue: BulkQueue) -> None:
+    def watch(
+        self, name: str, pool: SlotPool[Any, Any, Any], queue: BulkQueue
+    ) -> Callable[[StepRecord], None]:
+        """Adds a pool, and gives the function that counts its steps."""
         frames, late = (counter.labels(name) for counter in (self._frames, self._late))
         step, batch, wait = (kind.labels(name) for kind in (self._step, self._batch, self._wait))
 
@@ -61,9 +67,9 @@ class Metrics:
             batch.observe(done.rows)
             wait.observe(done.longest_wait)
 
-        pool.on_step = record
         self._pools.append(pool)
         self._slots.labels(name).set(pool.total)
         self._in_use.labels(name).set_function(lambda: pool.total - pool.free)
         self._queued.labels(name).set_function(lambda: queue.length)
         self._lag.labels(name).set_function(lambda: pool.lag)
+        return record

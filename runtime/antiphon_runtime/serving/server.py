@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection
 from antiphon.errors import Denied, Error, StartupError, Unavailable
 from antiphon.transport.addresses import join_address
 from antiphon.wire.outbox import MAX_MESSAGE_BYTES
-from antiphon_runtime.devices.memory import tune_allocator_for_loading, tune_allocator_for_steps
+from antiphon_runtime.devices.memory import tune_allocator_for_loading
 from antiphon_runtime.devices.memory_plan import Allowance, Demand, plan_memory
 from antiphon_runtime.serving.listening import Tokens, bearer, cannot_listen, listen, server_context
 from antiphon_runtime.serving.service import MULTIPLEX, Service
@@ -125,7 +125,6 @@ def _load(service: Service, demand: Demand, allowance: Allowance) -> None:
         raise StartupError(
             "ran out of memory while loading; lower --slots or --precision, or free memory"
         ) from error
-    tune_allocator_for_steps()
 
 
 def _bind(server: grpc.aio.Server, settings: Settings) -> int:

@@ -1,6 +1,7 @@
 """What both gRPC servicers do with their model: load it, describe it, and pass RPCs to it."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,11 +18,15 @@ from antiphon.errors import Error, InvalidInput
 from antiphon.v1 import multiplex_pb2
 from antiphon.v1.common_pb2 import Slots
 from antiphon.wire.stream import Sink
+from antiphon_runtime.devices.memory import tune_allocator_for_steps
 from antiphon_runtime.devices.memory_plan import Allowance, Demand
 from antiphon_runtime.devices.placement import choose_device, fit_threads
 from antiphon_runtime.devices.warm_up import warm_up_within
 from antiphon_runtime.kernels import native
+from antiphon_runtime.scheduling.costs import StepCosts
+from antiphon_runtime.scheduling.engine import Engine
 from antiphon_runtime.serving.family import Family
+from antiphon_runtime.serving.neighbours import Neighbours, share_of_cores
 from antiphon_runtime.serving.served_model import Pools, Rpc, ServedModel
 from antiphon_runtime.serving.state import ServerState
 from antiphon_runtime.serving.streams import ServerStream, call_id_in, log_failure
@@ -30,6 +35,7 @@ from antiphon_runtime.wire.demultiplexer import Demultiplexer
 from antiphon_runtime.wire.plain import Context, PlainRpc, abort, metadata_of
 
 MULTIPLEX = multiplex_pb2.DESCRIPTOR.services_by_name["MultiplexService"]
+_TOO_SLOW = "it takes one live caller, but may not keep up"
 
 
 class Service(ABC):
@@ -53,7 +59,10 @@ class Service(ABC):
 
     def inspect(self) -> Demand:
         """Reads the model's configuration, and says what memory it needs. On the model thread."""
-        self.model = self._model_type(self.settings, choose_device(self.settings.device))
+        self.state.neighbours = Neighbours(device := choose_device(self.settings.device))
+        self.state.tell_neighbours()
+        self.model = self._model_type(self.settings, device)
+        self.state.model_name = self.model.name
         return self.model.demand()
 
     def load(self, demand: Demand, allowance: Allowance) -> None:
@@ -64,15 +73,23 @@ class Service(ABC):
         demand = replace(demand, needs=model.needs)  # less any layers that it left on the host
         device = model.placement.device
         engines = warm_up_within(allowance, demand, device, model.warm_up, model.cache_bytes)
-        self.pools = {name: self.state.add_pool(name, engine) for name, engine in engines.items()}
+        tune_allocator_for_steps()
+        costs = {name: self._measure(engine) for name, engine in engines.items()}
+        self.pools = {name: self.state.add_pool(name, engines[name], costs[name]) for name in costs}
+        for pool in self.pools.values():
+            pool.admission.cores = share_of_cores(device)
+        self._link_pools()
+        self.state.tell_neighbours()
         self._rpcs = {**model.rpcs(self.pools), "GetInfo": self._get_info}
 
     def summary(self) -> str:
         """One line for the operator on what was loaded."""
         model, slots = self.model, max(pool.total for pool in self.pools.values())
-        return "; ".join(
-            filter(None, [f"{model.name}, {model.placement}, {slots} slots", model.remark()])
-        )
+        self.state.hear_neighbours()
+        callers = min(slots, *(pool.admission.room for pool in self.pools.values()))
+        pace = f"about {callers} live callers stay on time" if callers > 0 else _TOO_SLOW
+        facts = [f"{model.name}, {model.placement}, {slots} slots", pace, model.remark()]
+        return "; ".join(filter(None, facts))
 
     def describe(self) -> Any:
         """The answer to `GetInfo`."""
@@ -82,8 +99,10 @@ class Service(ABC):
         info.precision, info.device = placement.precision, str(placement.device)
         if placement.device.type == "cpu":
             info.missing_kernels = native.why_missing()
+        self.state.hear_neighbours()
         for name, pool in self.pools.items():
-            getattr(info, self._slots_field(name)).CopyFrom(Slots(total=pool.total, free=pool.free))
+            slots = Slots(total=pool.total, free=pool.free, room=pool.room, load=pool.load)
+            getattr(info, self._slots_field(name)).CopyFrom(slots)
         return info
 
     def open_stream(
@@ -98,6 +117,19 @@ class Service(ABC):
     @abstractmethod
     def _slots_field(self, pool: str) -> str:
         """Where `GetInfo` reports a pool's slots."""
+
+    @abstractmethod
+    def _link_pools(self) -> None:
+        """Tells each pool's `Admission` which other streams its calls bring."""
+
+    def _measure(self, engine: Engine[Any, Any, Any]) -> StepCosts:
+        """A neighbour that is loading slows the steps only for now, so its time is left out."""
+        self.state.hear_neighbours()
+        is_crowded = any(one.is_loading for one in self.state.batcher.traffic.budget.neighbours)
+        on_cpu = self.model.placement.device.type == "cpu"
+        return StepCosts.measure(
+            engine, time.thread_time if is_crowded and on_cpu else time.monotonic
+        )
 
     def _explain_missing(self, rpc: str) -> str:
         """What to tell a caller of an RPC that the model does not serve."""

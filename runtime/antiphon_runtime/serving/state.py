@@ -3,17 +3,29 @@
 import asyncio
 import contextlib
 import contextvars
+import logging
+import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from antiphon.errors import Reason, Unavailable
 from antiphon_runtime.scheduling.batcher import Batcher
+from antiphon_runtime.scheduling.budget import Neighbour
+from antiphon_runtime.scheduling.costs import StepCosts
 from antiphon_runtime.scheduling.engine import Answer, Engine, Frame, Options
+from antiphon_runtime.scheduling.jobs import StepRecord
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.serving.bulk_queue import BulkQueue
 from antiphon_runtime.serving.metrics import Metrics
+from antiphon_runtime.serving.neighbours import Neighbours
 from antiphon_runtime.serving.refusals import refusal
 from antiphon_runtime.settings import Settings
+
+_BEAT = 0.1  # seconds, while there are streams
+_WARN_EVERY = 10  # seconds
+
+log = logging.getLogger(__name__)
 
 
 class ServerState:
@@ -26,23 +38,44 @@ class ServerState:
         self.settings = settings
         self.batcher = Batcher()
         self.metrics = Metrics(service)
+        self.model_name = ""
         self.is_loading = True
         self.draining = asyncio.Event()
         self.open_streams: set[Any] = set()
         self.bulk_queues: dict[SlotPool[Any, Any, Any], BulkQueue] = {}
+        self.neighbours: Neighbours | None = None  # once the device is known
+        self._busy = 0.0  # the share of the last second that the model ran for
+        self._late_frames, self._warned_at = 0, -math.inf
         self._checks: set[Callable[[], None]] = set()
         self._watcher: asyncio.Task[None] | None = None
         self.metrics.ready.set_function(lambda: self.is_ready)
         self.metrics.draining.set_function(self.draining.is_set)
 
     def add_pool(
-        self, name: str, engine: Engine[Options, Frame, Answer]
+        self, name: str, engine: Engine[Options, Frame, Answer], costs: StepCosts
     ) -> SlotPool[Options, Frame, Answer]:
-        pool = self.batcher.add(engine)
+        pool = self.batcher.add(name, engine, costs)
+        pool.admission.is_enforced = self.settings.slots is None
         queue = BulkQueue(pool, self.settings.reserved_slots, self.check_admitting)
         self.bulk_queues[pool] = queue
-        self.metrics.watch(name, pool, queue)
+        record = self.metrics.watch(name, pool, queue)
+
+        def on_step(step: StepRecord) -> None:
+            record(step)
+            self._late_frames += step.late_frames
+
+        pool.on_step = on_step
         return pool
+
+    def hear_neighbours(self) -> None:
+        if self.neighbours:
+            self.batcher.traffic.budget.neighbours = self.neighbours.read()
+
+    def tell_neighbours(self) -> None:
+        if self.neighbours:
+            claims = self.batcher.traffic.budget.claims
+            busy = self._busy * max((claim.cores for claim in claims), default=1)
+            self.neighbours.publish(Neighbour(claims, busy, is_loading=not claims))
 
     @property
     def is_live(self) -> bool:
@@ -76,10 +109,30 @@ class ServerState:
             self._checks.remove(check)
 
     async def _watch(self) -> None:
+        traffic, every = self.batcher.traffic, min(1, self.settings.idle_timeout / 4)
+        checked_at, busy, was_draining = time.monotonic(), traffic.busy_seconds, False
         while self._checks:
-            await self.tick(min(1, self.settings.idle_timeout / 4))
-            for check in list(self._checks):
-                check()
+            traffic.stalls.beat(time.monotonic())
+            await self.tick(min(_BEAT, every))
+            if (
+                now := time.monotonic()
+            ) >= checked_at + every or self.draining.is_set() > was_draining:
+                self._busy = (traffic.busy_seconds - busy) / (now - checked_at)
+                checked_at, busy, was_draining = now, traffic.busy_seconds, self.draining.is_set()
+                self.hear_neighbours()
+                self.tell_neighbours()
+                self._warn_if_behind(now)
+                for check in list(self._checks):
+                    check()
+        traffic.stalls.beat_at, self._busy = math.inf, 0
+        self.tell_neighbours()
+        self._warn_if_behind(time.monotonic())
+
+    def _warn_if_behind(self, now: float) -> None:
+        if self._late_frames and now >= self._warned_at + _WARN_EVERY:
+            fields = {"late_frames": self._late_frames, "streams": len(self.open_streams)}
+            self._late_frames, self._warned_at = 0, now
+            log.warning("the server has fallen behind real time", extra={"fields": fields})
 
     def check_working(self) -> None:
         if reason := Reason.LOADING if self.is_loading else self._fault:

@@ -90,6 +90,11 @@ class ServerStream(Inbox):
             self._has_room.clear()
             await self._has_room.wait()
 
+    def check_room(self, pool: SlotPool[Any, Any, Any]) -> None:
+        """Refuses early a stream that would find no slot, and would not wait for one."""
+        if self.priority is not Priority.BULK:
+            pool.check_room()
+
     async def wait_for_slot(self, pool: SlotPool[Any, Any, Any]) -> None:
         """Holds a bulk stream until it may lease a slot, which it must then do at once."""
         if self.priority is Priority.BULK:
@@ -101,14 +106,19 @@ class ServerStream(Inbox):
         options: Options,
         replay: Replay | None = None,
         repeated_frames: int = 0,
+        is_followed: bool = True,
     ) -> Lease[Frame, Answer]:
         """Leases a slot until the stream ends.
 
         `repeated_frames` is how many frames a resumed stream generates again before it is back
-        where it was.
+        where it was. `is_followed` is False for an encoder whose call has no decoder.
         """
         suspect_after = repeated_frames if self._is_suspect else None
-        self.lease = pool.take(options, replay, suspect_after, self.priority)
+        self.state.hear_neighbours()
+        self.lease = pool.take(
+            options, replay, suspect_after, self.priority, self.is_resumed, is_followed
+        )
+        self.state.tell_neighbours()
         self.lease.call_id = self.call_id
         return self.lease
 
@@ -236,6 +246,7 @@ class ServerStream(Inbox):
                 self.end()
                 if self.lease:
                     self.lease.release()
+                    state.tell_neighbours()
             status = "OK"
             self._caller.end()
         except Error as error:
@@ -248,7 +259,11 @@ class ServerStream(Inbox):
             state.metrics.streams.labels(rpc, status).inc()
             fields = {"call_id": self.call_id, "rpc": rpc, "status": status, "frames": self.frames}
             more = {"resumed": self.is_resumed, "seconds": round(time.monotonic() - start, 3)}
-            log.info("stream ended", extra={"fields": fields | more})
+            delays = self.lease.delays.summary() if self.lease else {}
+            log.info(
+                "stream ended",
+                extra={"fields": fields | {"model": state.model_name} | more | delays},
+            )
 
 
 def log_failure(error: Error, call_id: str, rpc: str) -> None:

@@ -61,9 +61,10 @@ class KyutaiSpeakRpc:
         config, model = await stream.read_config(), self._model
         options, codebooks = parse_options(config, model), parse_codebooks(config, model)
         reader, engine = TurnReader(config, self._language), cast(KyutaiEngine, self._pool.engine)
-        self._pool.check_room()  # before a download or an upload that would be in vain
+        stream.check_room(self._pool)  # before a download or an upload that would be in vain
         embeddings = await self._embeddings(config, stream, self._voices) if self._voices else []
         lead_in = (await self._lead_in(config, stream))[:, :codebooks]
+        await stream.wait_for_slot(self._pool)
         with engine.voice_blocks.hold(embeddings) as blocks:
             options = replace(options, blocks=blocks)
             lease = stream.lease_slot(self._pool, options, repeated_frames=model.lead)

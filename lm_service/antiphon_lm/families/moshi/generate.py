@@ -40,7 +40,7 @@ class GenerateHandler(FrameHandler[Input, Generated | None]):
         resume, engine = request.resume, cast(LmEngine, lm.pool.engine)
         self._config = config = lm.config
         self._text = TextDecoder(lm.vocabulary)
-        self._one_way = request.one_way
+        self._one_way = self.is_played = request.one_way
         self._unforced = np.full(1 + config.spoken_codebooks, NO_TOKEN)  # shared by most frames
         if request.one_way and config.kind.needs_input:
             raise InvalidInput(f"{lm.name} needs audio to listen to, and cannot run one-way")

@@ -39,8 +39,9 @@ class SpeakRpc:
             raise InvalidInput(f"steps must be from 1 to {MAX_FLOW_STEPS}, not {steps}")
         if steps > 1 and not engine.config.flow_times:
             raise InvalidInput(f"{engine.config.variant.name} takes only one step, not {steps}")
-        self._pool.check_room()  # before an upload that would be in vain
+        stream.check_room(self._pool)  # before an upload that would be in vain
         options = SpeechOptions(await self._voice(config, stream), temperature, steps)
+        await stream.wait_for_slot(self._pool)
         lease = stream.lease_slot(self._pool, options, repeated_frames=config.resume.heard_frames)
         await Utterance(stream, config, reading, self._preprocessor, engine, lease).run()
 

@@ -1,0 +1,114 @@
+"""Shares a device's time out among live streams. It knows neither the clock nor any lease.
+
+Streams that wait are stepped together. So all of them stay on time for as long as one step of each
+pool, with all its streams in it, fits in a frame's 80 ms.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from antiphon.frames import FRAME_SECONDS
+
+# The share of each frame's time that live streams may take. The rest is for uneven steps, and for
+# calls that must leave another replica.
+NEW_CALLS_SHARE, RESUMED_CALLS_SHARE = 0.85, 1.0
+LATE_AFTER = 2 * FRAME_SECONDS  # from a frame's coming to its answer
+_CROWDED = 0.6  # of a frame's time
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What one pool's live streams take of the device, in seconds for each frame."""
+
+    pool: str
+    streams: int
+    fixed: float
+    per_stream: float
+    has_bulk: bool = False
+    needs: Sequence[str] = ()  # the codec's pools, in each of which its calls have a stream too
+    cores: float = 1.0  # the share of the device that its steps use
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """Another process on the same device."""
+
+    claims: Sequence[Claim] = ()
+    busy: float = 0.0  # the share of the device that it has lately used
+    is_loading: bool = False
+
+
+@dataclass
+class TimeBudget:
+    """The claims on one device: those of this process's pools, and those of its neighbours."""
+
+    pools: list[Callable[[], Claim]] = field(default_factory=list)
+    neighbours: Sequence[Neighbour] = ()
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [claim() for claim in self.pools]
+
+    def seconds(self, more: Mapping[str, int]) -> float:
+        """The time that live streams would take of each frame, with `more` in this process."""
+        own = [replace(c, streams=c.streams + more.get(c.pool, 0)) for c in self.claims]
+        every = _with_streams_to_come([*own, *self._others])
+        return max(sum(map(_seconds, own)), sum(claim.cores * _seconds(claim) for claim in every))
+
+    def admits(self, more: Mapping[str, int], is_resumed: bool, chunk: float) -> bool:
+        """Whether all would stay on time, with these streams and a prefill's chunks among them."""
+        needed = self.seconds(more)
+        if needed <= self.seconds({}):  # an LM here has counted them already
+            return True
+        if is_resumed:
+            return needed <= RESUMED_CALLS_SHARE * FRAME_SECONDS
+        # A frame may wait for a round of steps and a chunk, and then takes its own round.
+        return needed <= NEW_CALLS_SHARE * FRAME_SECONDS and 2 * needed + chunk <= LATE_AFTER
+
+    def room(self, each: Mapping[str, int]) -> int:
+        """How many more calls would fit that each bring these streams. Below 0 if it is over."""
+        one, two = (self.seconds({pool: n * calls for pool, n in each.items()}) for calls in (1, 2))
+        return 1 + math.floor((NEW_CALLS_SHARE * FRAME_SECONDS - one) / max(two - one, 1e-6))
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether live steps leave no gaps.
+
+        Streams that come at different moments get a step each, until there is no time for that.
+        """
+        every = [*self.claims, *self._others]
+        unbatched = sum(c.cores * c.streams * (c.fixed + c.per_stream) for c in every)
+        return unbatched >= _CROWDED * FRAME_SECONDS
+
+    @property
+    def spare(self) -> float:
+        """The seconds of each frame that one pool may give to bulk work."""
+        spare = max(0, NEW_CALLS_SHARE * FRAME_SECONDS - self.seconds({}))
+        return spare / max(1, sum(claim.has_bulk for claim in [*self.claims, *self._others]))
+
+    @property
+    def uncontended(self) -> float:
+        """The share of a step's time that it would have taken without the neighbours.
+
+        Their time is in their own claims, and must not be counted again as slowness here.
+        """
+        return 1 - min(1, sum(neighbour.busy for neighbour in self.neighbours)) / 2
+
+    @property
+    def _others(self) -> list[Claim]:
+        return [claim for neighbour in self.neighbours for claim in neighbour.claims]
+
+
+def _with_streams_to_come(claims: list[Claim]) -> list[Claim]:
+    """A call opens its LM's stream first. This adds the codec's streams that have yet to follow."""
+    missing = Counter[str]()
+    for claim in claims:
+        missing.update(dict.fromkeys(claim.needs, claim.streams))
+        missing[claim.pool] -= claim.streams
+    return [replace(c, streams=c.streams + max(0, missing.pop(c.pool, 0))) for c in claims]
+
+
+def _seconds(claim: Claim) -> float:
+    return claim.fixed + claim.streams * claim.per_stream if claim.streams else 0

@@ -1,0 +1,76 @@
+"""Tells the services that share a device of each other's claims on its time.
+
+Each keeps a small file in a folder of their user's. Where that cannot be had, as between
+containers, a service sees its neighbours only as slower steps.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import psutil
+import torch
+
+from antiphon_runtime.scheduling.budget import Claim, Neighbour
+
+
+class Neighbours:
+    def __init__(self, device: torch.device) -> None:
+        identity: object = _cores()
+        if device.type == "cuda":
+            identity = getattr(torch.cuda.get_device_properties(device), "uuid", device)
+        self._prefix = hashlib.sha256(str(identity).encode()).hexdigest()[:12]
+        self._folder = _own_folder()
+        self._own = f"{self._prefix}-{_name_of(os.getpid())}"
+
+    def publish(self, own: Neighbour) -> None:
+        with contextlib.suppress(OSError):
+            if self._folder:
+                (draft := self._folder / f".{self._own}").write_text(json.dumps(asdict(own)))
+                draft.replace(self._folder / self._own)
+
+    def read(self) -> list[Neighbour]:
+        """The others that are running. It removes the files of those that have ended."""
+        found = []
+        for path in self._folder.glob(f"{self._prefix}-*") if self._folder else ():
+            with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
+                if path.name != f"{self._prefix}-{_name_of(int(path.name.split('-')[1]))}":
+                    path.unlink()
+                elif path.name != self._own:
+                    values = json.loads(path.read_bytes())
+                    claims = [Claim(**claim) for claim in values["claims"]]
+                    found.append(Neighbour(**values | {"claims": claims}))
+        return found
+
+
+def share_of_cores(device: torch.device) -> float:
+    """How much of the device this process's steps use."""
+    return min(1, torch.get_num_threads() / len(_cores())) if device.type == "cpu" else 1
+
+
+def _cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def _name_of(pid: int) -> str:
+    """A running process's number with its start, as numbers are reused."""
+    with contextlib.suppress(psutil.Error):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return f"{pid}-{process.create_time():.0f}"
+    return ""
+
+
+def _own_folder() -> Path | None:
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    with contextlib.suppress(OSError):
+        folder = Path(tempfile.gettempdir(), f"antiphon-devices-{user}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid == user:
+            return folder
+    return None
