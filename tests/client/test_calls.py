@@ -139,7 +139,7 @@ def test_closing_stops_a_reader_in_another_thread_and_later_steering_is_harmless
     assert orphan.state == "cancelled"
 
 
-def test_the_asynchronous_twin(servers):
+def test_the_asynchronous_session(servers):
     async def run():
         async with AsyncSession(servers.codec, servers.lm, **GREEDY) as session:
             call = session.stream(None, id="order-42")

@@ -186,15 +186,15 @@ def test_a_name_is_resolved_for_each_call_to_all_its_addresses(servers, monkeypa
             calls = [session.stream(Feed(FRAMES[0])) for _ in range(4)]
             for call in calls:
                 await anext(call)
-            wait_until(lambda: [pod.taken_slots()[1] for pod in (servers, twin)] == [2, 2])
+            wait_until(lambda: [pod.taken_slots()[1] for pod in (servers, other)] == [2, 2])
 
     monkeypatch.setattr(socket, "getaddrinfo", headless)
     with (
-        serve(MOSHI, only=("lm",)) as twin,
+        serve(MOSHI, only=("lm",)) as other,
         Relay(servers.lm, "127.0.0.2", port),
-        Relay(twin.lm, "127.0.0.3", port),
+        Relay(other.lm, "127.0.0.3", port),
     ):
-        twin.codec = servers.codec
+        other.codec = servers.codec
         assert_matches_case(Session(servers.codec, f"lm.test:{port}", **GREEDY).stream(SPEECH))
         hosts += ["127.0.0.3", "127.0.0.4"]  # the last is down
         asyncio.run(four_calls())

@@ -146,9 +146,11 @@ def test_guidance_is_the_same_in_a_padded_step():
     unforced = np.full(1 + model.config.spoken_codebooks, NO_TOKEN)
     for stepper in (PlainStepper, PaddedStepper):
         engine = LmEngine(model, 6, stepper)
-        for slot, strength, twin in [(1, 3, 0), (2, 1, None), (3, 2, 5)]:
+        for slot, strength, negative_slot in [(1, 3, 0), (2, 1, None), (3, 2, 5)]:
             controls = Controls(strength, pad_mult=2, repetition_penalty=1.5)
-            engine.reset(slot, SlotOptions(model.config.sampling, slot, None, 0, controls, twin))
+            engine.reset(
+                slot, SlotOptions(model.config.sampling, slot, None, 0, controls, negative_slot)
+            )
         results.append([engine.step([1, 2, 3], [[Input(h, unforced)] for h in f]) for f in heard])
     assert results[0] == results[1]
 

@@ -83,7 +83,7 @@ def test_a_voice_takes_one_block_and_the_least_recent_gives_way():
     blocks = VoiceBlocks(total=20, cached=6)
 
     def use(number):
-        with blocks.hold([voice(number)]) as held:
+        with blocks.reserve([voice(number)]) as held:
             return list(held)
 
     assert [use(number)[0] for number in (1, 2, 1, 3, 1)] == [0, 5, 0, 5, 0]
@@ -98,7 +98,7 @@ def test_a_block_that_is_held_is_never_given_to_another_voice(events):
             with contextlib.suppress(Busy):
                 call = contextlib.ExitStack()
                 calls.append(
-                    (call, call.enter_context(blocks.hold([voice(n, frames) for n in numbers])))
+                    (call, call.enter_context(blocks.reserve([voice(n, frames) for n in numbers])))
                 )
         elif calls:
             calls.pop(frames % len(calls))[0].close()

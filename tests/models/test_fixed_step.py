@@ -119,8 +119,8 @@ class FakeTensorStepper:
 @pytest.fixture
 def no_c_kernels(monkeypatch):
     """As on a GPU. They would follow a fake tensor's address."""
-    monkeypatch.setattr(linear, "best_kernel", linear.twin_kernel)
-    monkeypatch.setattr(codebooks, "best_kernel", linear.twin_kernel)
+    monkeypatch.setattr(linear, "best_kernel", linear.reference_kernel)
+    monkeypatch.setattr(codebooks, "best_kernel", linear.reference_kernel)
     monkeypatch.setattr(depth, "best_attend", lambda *_: depth_attention.attend)
 
 

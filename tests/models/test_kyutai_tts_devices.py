@@ -16,8 +16,8 @@ from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine
 from antiphon_lm.families.kyutai_tts.layout import tensor_shapes
 from antiphon_lm.families.kyutai_tts.model import KyutaiModel
 from antiphon_lm.families.kyutai_tts.options import parse_options
-from antiphon_lm.families.kyutai_tts.script import Script, ScriptEntry
-from antiphon_lm.families.kyutai_tts.timeline import History, TokenTimeline
+from antiphon_lm.families.kyutai_tts.script import Entry, Script
+from antiphon_lm.families.kyutai_tts.timeline import History, Timeline
 from antiphon_lm.families.kyutai_tts.voice_blocks import Embedding
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.devices.memory import DRIVER_BYTES
@@ -51,22 +51,22 @@ def start(stack, engine, config, slot):
     """Each slot gets another voice, guidance and count of codebooks, and slot 2 is resumed."""
     numbers, script, codebooks = np.random.default_rng(slot), Script(), config.codebooks - slot % 3
     for token in range(10, 40):
-        script.add(ScriptEntry("word", (token, token + slot), hold=2))
+        script.add(Entry("word", (token, token + slot), min_steps=2))
     script.complete()
     latents = torch.from_numpy(numbers.standard_normal((5 + slot, config.voice_dim), np.float32))
     voices = [Embedding(str(slot), latents)] if config.voice_dim else []
     options = parse_options(SpeakConfig(guidance=1 + slot / 2), config)
-    blocks = stack.enter_context(engine.voice_blocks.hold(voices))
+    blocks = stack.enter_context(engine.voice_blocks.reserve(voices))
     prepare(engine.reset(slot, replace(options, blocks=blocks)))
     lead_in, history = (
         numbers.integers(64, size=(frames, codebooks))
         for frames in (0 if voices else 11 * slot, 90 * (slot == 2))
     )
-    timeline = TokenTimeline(config, script, lead_in, History(len(history), history, ()), seed=slot)
-    recalled = []
-    while timeline.has_steps_to_recall:
-        recalled.append(timeline.recall())
-    prepare(engine.begin(slot, timeline, np.array(recalled)))
+    timeline = Timeline(config, script, lead_in, History(len(history), history, ()), seed=slot)
+    known = []
+    while timeline.is_prefilling:
+        known.append(timeline.prefill_step())
+    prepare(engine.begin(slot, timeline, np.array(known)))
 
 
 def speak(engine, config):

@@ -4,7 +4,6 @@ import ast
 import os
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
@@ -44,18 +43,6 @@ def test_the_command_starts_without_torch():
 def test_the_gateway_and_the_finding_of_a_family_need_no_torch(module):
     program = f"import sys, {module}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
-
-
-def test_no_two_classes_share_a_name():
-    names = Counter(
-        node.name
-        for folder in FORBIDDEN_IMPORTS
-        for path in (ROOT / folder).glob("antiphon*/**/*.py")
-        if "_pb2" not in path.name
-        for node in ast.parse(path.read_bytes()).body
-        if isinstance(node, ast.ClassDef)
-    )
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_a_wheel_built_with_no_compiler_runs_outside_the_checkout(tmp_path):

@@ -37,7 +37,7 @@ def assert_attends(kernel, placement, head_dim, floor):
 
 
 @forms
-def test_the_twin_and_the_c_kernel(two_threads, precision, head_dim, floor):
+def test_the_reference_and_the_c_kernel(two_threads, precision, head_dim, floor):
     placement = Placement(torch.device("cpu"), precision)
     assert_attends(block_attention.attend, placement, head_dim, floor)
     if native.available():
@@ -56,8 +56,8 @@ def test_tritons_kernel(device, precision, head_dim, floor):
 
 @pytest.mark.skipif(not native.available(), reason="the C kernels are not built")
 @pytest.mark.parametrize(("rows", "head_dim"), [(1, 64), (3, 8)])
-def test_the_c_kernel_for_a_frame_equals_its_twin(two_threads, rows, head_dim):
-    ours, twin = torch.full((2, 2, rows, 2, 11, head_dim), torch.nan)
+def test_the_c_kernel_for_a_frame_equals_its_reference(two_threads, rows, head_dim):
+    ours, reference = torch.full((2, 2, rows, 2, 11, head_dim), torch.nan)
     for step, qkv in enumerate(torch.randn(11, rows, 6 * head_dim, generator=torch.manual_seed(0))):
-        expected = depth_attention.attend(twin, step, qkv)
+        expected = depth_attention.attend(reference, step, qkv)
         assert decibels(depth_attention.attend_natively(ours, step, qkv), expected) > 100

@@ -1,4 +1,4 @@
-"""Triton's kernels against their twins, on a GPU or in its interpreter."""
+"""Triton's kernels against their references, on a GPU or in its interpreter."""
 
 import itertools
 import sys
@@ -33,6 +33,7 @@ from antiphon_runtime.kernels.gpu import embedding as gpu_embedding
 from antiphon_runtime.kernels.gpu.attention import TritonAttention
 from antiphon_runtime.kernels.gpu.matmul import TritonLinear
 from antiphon_runtime.kernels.gpu.sampling import TritonSampler
+from stand_in_gpu import forget_kernels
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 devices = pytest.mark.parametrize(
@@ -42,7 +43,7 @@ forms = pytest.mark.parametrize("form", ["float32", "bfloat16", "int8", "int4 on
 
 
 @pytest.mark.skipif(INTERPRETED, reason="this is the child")
-def test_the_kernels_equal_their_twins_in_the_interpreter():
+def test_the_kernels_equal_their_references_in_the_interpreter():
     assert_passes_in_the_interpreter(__file__, Path(__file__).with_name("test_block_attention.py"))
 
 
@@ -68,15 +69,15 @@ def assert_close(result, expected, floor=None):
         (530, 17, [540, 60]),  # some queries see nothing in the last part
     ],
 )
-def test_attention_equals_its_twin(device, form, head_dim, floor, context, steps, starts):
+def test_attention_equals_its_reference(device, form, head_dim, floor, context, steps, starts):
     """Slots are out of order and at different places, and the older one's ring wraps around."""
     shape = AttentionShape(1, 2, head_dim, context, max_period=1e4, max_steps=17)
     placement, slots = placed(device, form), [3, 0]
-    ours, twin = (
+    ours, reference = (
         AttentionCache(shape, 4, placement, k) for k in (TritonAttention, MaskedAttention)
     )
     history = encode(noise(placement, *ours.rings[0].values.shape), placement.cache_dtype)
-    for cache in (ours, twin):
+    for cache in (ours, reference):
         cache.positions[slots] = torch.tensor(starts, device=device)
         for tensor, old in zip(cache.rings[0].tensors, history, strict=True):
             tensor.copy_(old)
@@ -86,14 +87,16 @@ def test_attention_equals_its_twin(device, form, head_dim, floor, context, steps
     for count in (steps, 1):  # the second reads what the first wrote
         qkv = noise(placement, 2 * count, 6 * head_dim, dtype=placement.product_dtype)
         rows = Rows(torch.tensor(slots, device=device))
-        results = (c.advance(rows, count)(c.rings[0], qkv.clone(), operand) for c in (ours, twin))
+        results = (
+            c.advance(rows, count)(c.rings[0], qkv.clone(), operand) for c in (ours, reference)
+        )
         assert_close(*results, floor)
     assert ours.rings[0].tensors[-1][:, 1:3].isnan().all()
 
 
 @devices
 @pytest.mark.parametrize(("heads", "group"), [(4, 2), (18, 2), (3, 3)])
-def test_attention_with_grouped_keys_and_values_equals_its_twin(device, heads, group):
+def test_attention_with_grouped_keys_and_values_equals_its_reference(device, heads, group):
     shape = AttentionShape(1, heads, 16, 5, 1e4, max_steps=3, group=group)
     placement, rows = placed(device, "int8"), Rows(torch.tensor([1, 0], device=device))
     caches = [AttentionCache(shape, 2, placement, k) for k in (TritonAttention, MaskedAttention)]
@@ -121,14 +124,14 @@ def test_padding_rows_that_share_a_slot_leave_the_others_alone(device):
     """Nine heads are more than one program writes."""
     shape, placement = AttentionShape(1, 9, 16, 5, 1e4), placed(device, "int8")
     padded, alone = (AttentionCache(shape, 2, placement, TritonAttention) for _ in range(2))
-    twin = AttentionCache(shape, 2, placement, MaskedAttention)
+    reference = AttentionCache(shape, 2, placement, MaskedAttention)
     for qkv in noise(placement, 2, 3, 3 * 9 * 16):
         first, second, expected = (
             cache.advance(Rows(torch.tensor(slots, device=device)), 1)(cache.rings[0], x)
             for cache, slots, x in (
                 (padded, [0, 1, 1], qkv),
                 (alone, [0], qkv[:1]),
-                (twin, [0], qkv[:1]),
+                (reference, [0], qkv[:1]),
             )
         )
         assert first.isfinite().all() and torch.equal(first[:1], second)
@@ -138,7 +141,7 @@ def test_padding_rows_that_share_a_slot_leave_the_others_alone(device):
 @devices
 @pytest.mark.parametrize("form", ["int8", "int4", "int8 on a T4", "int4 on a T4"])
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 256, 64), (19, 77, 45), (70, 160, 70)])
-def test_the_product_equals_its_twin(device, form, rows, inputs, outputs):
+def test_the_product_equals_its_reference(device, form, rows, inputs, outputs):
     torch.manual_seed(0)
     x, weight, bias = torch.randn(rows, inputs), torch.randn(outputs, inputs), torch.randn(outputs)
     weight[:, 3] *= 30
@@ -147,7 +150,7 @@ def test_the_product_equals_its_twin(device, form, rows, inputs, outputs):
         linear.pack_with(kernel, weight, bias, placement)(x.to(device))
         for kernel in (
             partial(TritonLinear, dtype=placement.operand_dtype),
-            linear.twin_kernel(placement),
+            linear.reference_kernel(placement),
         )
     )
     assert_close(result, expected, 42 if placement.has_bfloat16 else 100)
@@ -156,7 +159,7 @@ def test_the_product_equals_its_twin(device, form, rows, inputs, outputs):
 @devices
 @forms
 @pytest.mark.parametrize("has_bias", [False, True])
-def test_the_norm_equals_its_twin(device, form, has_bias):
+def test_the_norm_equals_its_reference(device, form, has_bias):
     placement = placed(device, form)
     scale, bias = noise(placement, 2, 77)
     norm = activations.Norm(scale, bias if has_bias else None, 1e-5)
@@ -170,7 +173,7 @@ def test_the_norm_equals_its_twin(device, form, has_bias):
 
 @devices
 @forms
-def test_the_gate_equals_its_twin(device, form):
+def test_the_gate_equals_its_reference(device, form):
     placement = placed(device, form)
     x = noise(placement, 3, 2 * 1101, dtype=placement.product_dtype)
     x[0, 0] = -200  # whose sigmoid overflows on the way
@@ -180,18 +183,18 @@ def test_the_gate_equals_its_twin(device, form):
 
 @devices
 @forms
-def test_depth_attention_equals_its_twin(device, form):
+def test_depth_attention_equals_its_reference(device, form):
     placement = placed(device, form)
-    ours, twin = torch.full((2, 2, 2, 3, 5, 12), torch.nan, device=device)
+    ours, reference = torch.full((2, 2, 2, 3, 5, 12), torch.nan, device=device)
     operand = Operand.for_trial(placement, 36)
     for step, qkv in enumerate(noise(placement, 5, 2, 3 * 36, dtype=placement.product_dtype)):
         result = gpu_depth_attention.attend(ours, step, qkv, operand)
-        assert_close(result, depth_attention.attend(twin, step, qkv, operand))
+        assert_close(result, depth_attention.attend(reference, step, qkv, operand))
 
 
 @devices
 @forms
-def test_embedding_equals_its_twin_and_stays_inside_its_table(device, form):
+def test_embedding_equals_its_reference_and_stays_inside_its_table(device, form):
     placement = placed(device, form)
     table = noise(placement, 13, 150, dtype=placement.table_dtype)
     starts = torch.tensor([1, 5, 9], device=device)
@@ -202,7 +205,7 @@ def test_embedding_equals_its_twin_and_stays_inside_its_table(device, form):
 
 @devices
 @pytest.mark.parametrize("vocabulary", [40, 4100])
-def test_the_sampler_draws_the_tokens_of_its_twin(device, vocabulary):
+def test_the_sampler_draws_the_tokens_of_its_reference(device, vocabulary):
     generator = torch.Generator().manual_seed(vocabulary)
     plain = 3 * torch.randn(vocabulary, generator=generator)
 
@@ -324,15 +327,17 @@ def test_a_rounded_model_gives_the_logits_of_the_plain_path(device, no_fallback,
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
-def test_without_triton_the_twins_take_over_and_each_says_why_once(monkeypatch, caplog, precision):
+def test_without_triton_the_references_take_over_and_each_says_why_once(
+    monkeypatch, caplog, precision
+):
     for module in [
         name for name in sys.modules if name.startswith("antiphon_runtime.kernels.gpu.")
     ]:
         monkeypatch.setitem(sys.modules, module, None)
-    trials.forget_choices()
+    forget_kernels()
     trials.warn_of_fallback.cache_clear()
     assert_logits_agree(placed("cpu", precision))
-    trials.forget_choices()
+    forget_kernels()
     warnings = [
         r.message for r in caplog.records if r.levelname == "WARNING" and "Triton" in r.message
     ]

@@ -1,4 +1,4 @@
-"""The packed matrix kernels against their twins, and what quantisation does to outliers."""
+"""The packed matrix kernels against their references, and what quantisation does to outliers."""
 
 import os
 import subprocess
@@ -56,23 +56,23 @@ def stored_in_8_bits(weight):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
-    ("precision", "to_twin", "to_exact"),
+    ("precision", "to_reference", "to_exact"),
     [("float32", 110, 110), ("bfloat16", 45, 38), ("int8", 65, 35), ("int4", 35, 15)],
 )
-def test_kernel_agrees_with_its_twin_and_the_exact_product(
-    lanes, shape, precision, to_twin, to_exact
+def test_kernel_agrees_with_its_reference_and_the_exact_product(
+    lanes, shape, precision, to_reference, to_exact
 ):
     (x, weight, bias), placement = operands(*shape), on_cpu(precision)
-    if precision == "int8" and not lanes:  # oneDNN's rounding differs from the twin's
+    if precision == "int8" and not lanes:  # oneDNN's rounding differs from the reference's
         assert decibels(pack(weight, precision)(x), x @ weight.T) > to_exact
         weight = stored_in_8_bits(weight)
-    result, twin = (
+    result, reference = (
         linear.pack_with(kernel, weight, bias, placement)(x)
-        for kernel in (linear.best_kernel(placement), linear.twin_kernel(placement))
+        for kernel in (linear.best_kernel(placement), linear.reference_kernel(placement))
     )
     assert (linear.best_kernel(placement) is NativeLinear) == bool(lanes)
-    assert result.dtype == twin.dtype == torch.float32
-    assert decibels(result, twin) > to_twin
+    assert result.dtype == reference.dtype == torch.float32
+    assert decibels(result, reference) > to_reference
     assert decibels(result, x.double() @ weight.double().T + bias) > to_exact
 
 
@@ -106,7 +106,7 @@ def test_a_fused_layer_equals_its_parts(lanes, monkeypatch, precision):
     tensors["g.linear_in.weight"][:, 3] *= 20
     weights, x = Weights(tensors.get, on_cpu(precision)), 3 * torch.randn(6, 40)
     (fused,) = load_layer_sets(weights, ["g"], 1e-5)
-    monkeypatch.setattr(linear, "best_kernel", linear.twin_kernel)
+    monkeypatch.setattr(linear, "best_kernel", linear.reference_kernel)
     (plain,) = load_layer_sets(weights, ["g"], 1e-5)
     assert isinstance(fused, FusedLayer) and not isinstance(plain, FusedLayer)
     assert decibels(*(layer(x, lambda qkv: F.tanh(qkv[:, ::3])) for layer in (fused, plain))) > 60
@@ -204,7 +204,15 @@ def test_missing_c_kernels_say_why(monkeypatch, caplog, spec, switch, reason):
 def test_kernels_hold_on_cpus_without_vnni_or_bfloat16(instructions):
     torch_level = {"AVX2": {"ATEN_CPU_CAPABILITY": "avx2"}}.get(instructions, {})
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", __file__, "-k", "agrees_with_its_twin and portable"],
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            __file__,
+            "-k",
+            "agrees_with_its_reference and portable",
+        ],
         env=os.environ | {"ONEDNN_MAX_CPU_ISA": instructions} | torch_level,
         capture_output=True,
         text=True,

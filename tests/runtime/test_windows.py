@@ -1,4 +1,4 @@
-"""The native window kernel against its twin, and products over windows."""
+"""The native window kernel against its reference, and products over windows."""
 
 import os
 
@@ -38,15 +38,17 @@ def test_the_native_kernels_are_built():
     scale=st.sampled_from([1e-6, 1, 200]),
     elu=st.booleans(),
 )
-def test_signals_and_tails_equal_the_twins(hop, overlap, count, channels, scale, elu):
+def test_signals_and_tails_equal_the_references(hop, overlap, count, channels, scale, elu):
     generator = torch.Generator().manual_seed(0)
     window, slots = Window(hop + overlap, hop, elu=elu), torch.tensor([1, 3])
     tails = torch.randn(4, window.past, channels, generator=generator)
-    twin_tails = tails.clone()
+    reference_tails = tails.clone()
     x = scale * torch.randn(2, count * hop, channels, generator=generator)
     result = join_signal(window, tails, Rows(slots), x)
-    assert torch.allclose(result, plain_signal(window, twin_tails, slots, x), rtol=5e-7, atol=0)
-    assert torch.allclose(tails, twin_tails, rtol=5e-7, atol=0)
+    assert torch.allclose(
+        result, plain_signal(window, reference_tails, slots, x), rtol=5e-7, atol=0
+    )
+    assert torch.allclose(tails, reference_tails, rtol=5e-7, atol=0)
 
 
 @given(

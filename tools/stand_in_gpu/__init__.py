@@ -6,6 +6,6 @@ memory runs out. It counts operations, Triton's compilations, captures and memor
 """
 
 from stand_in_gpu.card import Card
-from stand_in_gpu.patches import hollow_weights, installed
+from stand_in_gpu.patches import forget_kernels, hollow_weights, installed
 
-__all__ = ["Card", "hollow_weights", "installed"]
+__all__ = ["Card", "forget_kernels", "hollow_weights", "installed"]

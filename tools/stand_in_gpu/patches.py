@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from triton.runtime.jit import JITFunction
 from antiphon_runtime.checkpoint.layouts import Shapes
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.devices.placement import Placement
-from antiphon_runtime.kernels import trials
+from antiphon_runtime.kernels import hadamard, trials
 from stand_in_gpu.card import Card
 from stand_in_gpu.modes import FollowRules, RenameDevice
 
@@ -51,19 +52,28 @@ def hollow_weights(shapes: Shapes, placement: Placement) -> Weights:
     )
 
 
+def forget_kernels() -> None:
+    """Clears the cached choices of kernel, as each holds only for one device."""
+    hadamard._matrix.cache_clear()
+    for module in [module for name, module in sys.modules.items() if name.startswith("antiphon_")]:
+        for name, function in vars(module).items():
+            if name.startswith("best_") and hasattr(function, "cache_clear"):
+                function.cache_clear()
+
+
 @contextlib.contextmanager
 def _trusting_kernels() -> Iterator[None]:
-    """With no data, a kernel cannot be compared with its twin, so it need only run."""
+    """With no data, a kernel cannot be compared with its reference, so it need only run."""
 
     def only_run(run: Callable[[], object], *_: float) -> None:
         run()
 
-    trials.forget_choices()
+    forget_kernels()
     try:
         with mock.patch.object(trials, "find_failure", only_run):
             yield
     finally:
-        trials.forget_choices()
+        forget_kernels()
 
 
 def _cuda_functions(card: Card) -> dict[str, Any]:

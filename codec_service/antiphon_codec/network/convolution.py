@@ -21,7 +21,7 @@ class WindowedLayer:
     inputs: int  # channels
 
 
-class Past:
+class ConvState:
     """The convolutions' streaming state: for every slot, the end of each layer's last input."""
 
     def __init__(self, layers: Iterable[WindowedLayer], slots: int, device: torch.device) -> None:
@@ -66,8 +66,10 @@ class Convolution(WindowedLayer):
             window = Window(spec.kernel, spec.stride, spec.dilation, after_elu)
         return cls(weights.pack(matrix, bias), spec.inputs, spec.outputs, window)
 
-    def __call__(self, past: Past, rows: Rows, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        y = convolve(self._linear, self.window, past.tails[self], rows, x, residual)
+    def __call__(
+        self, state: ConvState, rows: Rows, x: Tensor, residual: Tensor | None = None
+    ) -> Tensor:
+        y = convolve(self._linear, self.window, state.tails[self], rows, x, residual)
         return y.view(len(x), -1, self._outputs)
 
 
@@ -84,8 +86,8 @@ class DepthwiseUpsampling(WindowedLayer):
         self.inputs = len(kernel)
         self._for_current, self._for_previous = kernel[:, 0].T.contiguous().chunk(2)
 
-    def __call__(self, past: Past, rows: Rows, x: Tensor) -> Tensor:
-        signal = join_signal(self.window, past.tails[self], rows, x)
+    def __call__(self, state: ConvState, rows: Rows, x: Tensor) -> Tensor:
+        signal = join_signal(self.window, state.tails[self], rows, x)
         previous, current = windows_of(self.window, signal).chunk(2, dim=2)
         y = torch.addcmul(current * self._for_current, previous, self._for_previous)
         return y.flatten(1, 2)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from antiphon_codec.network.convolution import Convolution, Past
+from antiphon_codec.network.convolution import Convolution, ConvState
 from antiphon_runtime.checkpoint.mimi.layout import ResidualSpec, StageSpec
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.scheduling.rows import Rows
@@ -13,8 +13,8 @@ class ResidualBlock:
         self.narrow = Convolution.load(spec.narrow, weights, after_elu=True)
         self.widen = Convolution.load(spec.widen, weights, after_elu=True)
 
-    def __call__(self, past: Past, rows: Rows, x: Tensor) -> Tensor:
-        return self.widen(past, rows, self.narrow(past, rows, x), residual=x)
+    def __call__(self, state: ConvState, rows: Rows, x: Tensor) -> Tensor:
+        return self.widen(state, rows, self.narrow(state, rows, x), residual=x)
 
 
 class Seanet:
@@ -31,7 +31,7 @@ class Seanet:
                 self.convolutions.append(Convolution.load(spec, weights, bool(self._stages)))
                 self._stages.append(self.convolutions[-1])
 
-    def __call__(self, past: Past, rows: Rows, x: Tensor) -> Tensor:
+    def __call__(self, state: ConvState, rows: Rows, x: Tensor) -> Tensor:
         for stage in self._stages:
-            x = stage(past, rows, x)
+            x = stage(state, rows, x)
         return x

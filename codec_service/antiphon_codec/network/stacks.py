@@ -8,8 +8,8 @@ from torch import Tensor
 from antiphon.frames import FRAME_SAMPLES
 from antiphon_codec.network.convolution import (
     Convolution,
+    ConvState,
     DepthwiseUpsampling,
-    Past,
     WindowedLayer,
     window_matrix,
 )
@@ -40,11 +40,11 @@ class StreamState:
     def __init__(
         self, layers: list[WindowedLayer], shape: AttentionShape, slots: int, placement: Placement
     ) -> None:
-        self.past = Past(layers, slots, placement.device)
+        self.convolutions = ConvState(layers, slots, placement.device)
         self.attention = AttentionCache(shape, slots, placement)
 
     def reset(self, slot: int) -> None:
-        self.past.reset(slot)
+        self.convolutions.reset(slot)
         self.attention.reset(slot)
 
 
@@ -63,8 +63,8 @@ class _Stack:
         self._placement = weights.placement
 
     @property
-    def reach(self) -> int:
-        """The receptive field: a bound on how many frames back an input can affect an output."""
+    def receptive_field(self) -> int:
+        """A bound on how many frames back an input can affect an output."""
         shape = self._shape
         positions = shape.layers * shape.context + sum(
             layer.window.past for layer in self._windowed
@@ -89,10 +89,10 @@ class EncoderStack(_Stack):
     def __call__(self, state: StreamState, rows: Rows, pcm: Tensor) -> Tensor:
         """Maps audio [rows, frames, 1920] to latents [rows, frames, channels]."""
         starting = state.attention.positions[rows.slots] == 0
-        x = self._seanet(state.past, rows, pcm.view(len(pcm), -1, 1))
+        x = self._seanet(state.convolutions, rows, pcm.view(len(pcm), -1, 1))
         x = run_layers(self._layers, state.attention, rows, x)
-        state.past.repeat_first(self._downsample, rows, x, starting)
-        return self._downsample(state.past, rows, x)
+        state.convolutions.repeat_first(self._downsample, rows, x, starting)
+        return self._downsample(state.convolutions, rows, x)
 
 
 class DecoderStack(_Stack):
@@ -106,9 +106,9 @@ class DecoderStack(_Stack):
 
     def __call__(self, state: StreamState, rows: Rows, latents: Tensor) -> Tensor:
         """Maps latents [rows, frames, dim] to audio [rows, frames, 1920]."""
-        x = self._upsample(state.past, rows, latents)
+        x = self._upsample(state.convolutions, rows, latents)
         x = run_layers(self._layers, state.attention, rows, x)
-        return self._seanet(state.past, rows, x).view(len(latents), -1, FRAME_SAMPLES)
+        return self._seanet(state.convolutions, rows, x).view(len(latents), -1, FRAME_SAMPLES)
 
 
 def attention_shape(config: MimiConfig) -> AttentionShape:

@@ -22,7 +22,7 @@ _DEFINITION = re.compile(r"\[[0-9]{1,3}\]:")  # of a numbered link
 _TICKS = dict.fromkeys("✅✓✔☑", "yes") | dict.fromkeys("❌✗✘✖", "no")
 
 
-class _MarkdownBlock(Enum):
+class _Block(Enum):
     PARAGRAPH = auto()
     QUOTE = auto()
     ITEM = auto()
@@ -47,7 +47,7 @@ class PlainText:
         gap, self._gap = self._gap, token.after
         return self._read(text, *_LINE_END.split(gap)[1:])
 
-    def glance(self, text: str) -> str:
+    def peek(self, text: str) -> str:
         """Roughly what would be read of a token that is not whole yet."""
         return text
 
@@ -74,7 +74,7 @@ class Markdown(PlainText):
     def __init__(self, is_english: bool) -> None:
         super().__init__()
         self._ticks = _TICKS if is_english else {}
-        self._block = _MarkdownBlock.PARAGRAPH
+        self._block = _Block.PARAGRAPH
         self._fence = ""  # that opened the code block, if this is one
         self._in_code_span = False
         self._in_margin = True  # whether the line has had nothing but marks
@@ -84,19 +84,19 @@ class Markdown(PlainText):
         self._previous_read = ""
         self._last_number = 0  # of a list's item
 
-    def glance(self, text: str) -> str:
+    def peek(self, text: str) -> str:
         return clean_inline(self._visible(text), self._is_code)[0]
 
     @property
     def is_in_line_block(self) -> bool:
-        return self._block in (_MarkdownBlock.ITEM, _MarkdownBlock.LINE, _MarkdownBlock.ROW)
+        return self._block in (_Block.ITEM, _Block.LINE, _Block.ROW)
 
     def _visible(self, text: str) -> str:
         return unicodedata.normalize("NFC", drop_control_codes(text))
 
     def _read(self, text: str, *indents: str) -> tuple[str, bool]:
         starts_block = bool(indents) and self._start_line(indents)
-        if self._block is _MarkdownBlock.UNREAD:
+        if self._block is _Block.UNREAD:
             read = ""
         elif BLOCK_TAG.fullmatch(text) and not self._is_code:
             read, starts_block = "", True
@@ -115,14 +115,14 @@ class Markdown(PlainText):
     def _start_line(self, indents: tuple[str, ...]) -> bool:
         """Returns whether the last block is over, whatever this line holds."""
         may_go_on = self._block in (
-            _MarkdownBlock.PARAGRAPH,
-            _MarkdownBlock.QUOTE,
-            _MarkdownBlock.ITEM,
+            _Block.PARAGRAPH,
+            _Block.QUOTE,
+            _Block.ITEM,
         )
         is_over = len(indents) > 1 or self._in_margin or not may_go_on
         if is_over:
             self._block, self._previous = (
-                _MarkdownBlock.LINE if self._fence else _MarkdownBlock.PARAGRAPH,
+                _Block.LINE if self._fence else _Block.PARAGRAPH,
                 "",
             )
         self._in_margin, self._is_indented = True, bool(indents[-1])
@@ -134,33 +134,31 @@ class Markdown(PlainText):
         fence = _FENCE.fullmatch(text)
         if fence and fence[1].startswith(self._fence):
             self._fence = "" if self._fence else fence[1]
-            return self._mark(_MarkdownBlock.UNREAD)
+            return self._mark(_Block.UNREAD)
         if self._fence:
             self._in_margin = False
             return ("" if text in ("#", "//", "$", ">>>") else self._read_inline(text)), False
         if not text.strip(">"):
-            is_new = self._block is _MarkdownBlock.PARAGRAPH
-            return self._mark(_MarkdownBlock.QUOTE) if is_new else ("", False)
+            is_new = self._block is _Block.PARAGRAPH
+            return self._mark(_Block.QUOTE) if is_new else ("", False)
         if not text.strip("#"):
-            return self._mark(_MarkdownBlock.LINE)
+            return self._mark(_Block.LINE)
         if _BULLET.fullmatch(text) or _RULE.fullmatch(text):
-            return self._mark(_MarkdownBlock.ROW if "|" in text else _MarkdownBlock.ITEM)
+            return self._mark(_Block.ROW if "|" in text else _Block.ITEM)
         if _DEFINITION.fullmatch(text):
-            return self._mark(_MarkdownBlock.UNREAD)
+            return self._mark(_Block.UNREAD)
         if (number := _NUMBER.fullmatch(text)) and self._may_start_item(int(number[1])):
             self._last_number = int(number[1])
-            self._mark(
-                _MarkdownBlock.LINE if self._block is _MarkdownBlock.LINE else _MarkdownBlock.ITEM
-            )
+            self._mark(_Block.LINE if self._block is _Block.LINE else _Block.ITEM)
             return f"{number[1]}.", True
         read, self._in_margin = self._read_inline(text), False
         is_new = not self._has_marker and self._starts_paragraph(text, read)
-        is_within_item = self._block is _MarkdownBlock.ITEM and self._is_indented
-        if is_new and not is_within_item and self._block is not _MarkdownBlock.ROW:
-            self._block = _MarkdownBlock.PARAGRAPH
+        is_within_item = self._block is _Block.ITEM and self._is_indented
+        if is_new and not is_within_item and self._block is not _Block.ROW:
+            self._block = _Block.PARAGRAPH
         return read, is_new
 
-    def _mark(self, block: _MarkdownBlock) -> tuple[str, bool]:
+    def _mark(self, block: _Block) -> tuple[str, bool]:
         self._block, self._has_marker = block, True
         return "", True
 
@@ -171,30 +169,28 @@ class Markdown(PlainText):
 
     def _starts_paragraph(self, text: str, read: str) -> bool:
         """Whether a line without a marker is new, rather than the rest of a wrapped one."""
-        if self._block is _MarkdownBlock.ROW:
+        if self._block is _Block.ROW:
             return True
         if read[:1].islower():
             return False
         # A bold title, a label, or a line that ends in an emoji, is whole without a full stop.
         was_whole = self._previous.endswith(("**", "__", ":")) or not self._previous_read
         is_label = text.startswith("**") or not read
-        return (
-            was_whole or is_label or (self._block is _MarkdownBlock.ITEM and not self._is_indented)
-        )
+        return was_whole or is_label or (self._block is _Block.ITEM and not self._is_indented)
 
     def _read_inline(self, text: str) -> str:
         if not self._is_code:
             if text == "*" and self._previous[-1:].isdigit():
                 return text
-            is_cell_start = self._block is _MarkdownBlock.ROW and self._previous.endswith("|")
+            is_cell_start = self._block is _Block.ROW and self._previous.endswith("|")
             if _RULE.fullmatch(text) or (is_cell_start and not text.strip(f"-{DASHES}")):
                 return "," if text == "--" or "|" in text else ""
             if is_cell_start and (answer := self._ticks.get(text.rstrip("\ufe0f"))):
                 return answer
-            if text == "#" and self._block is _MarkdownBlock.LINE:
+            if text == "#" and self._block is _Block.LINE:
                 return ""
         read, in_code = clean_inline(text, self._is_code)
         self._in_code_span = in_code and not self._fence
         if "|" in text and "," in read and (self._in_margin or text == "|"):
-            self._block = _MarkdownBlock.ROW
+            self._block = _Block.ROW
         return read

@@ -8,16 +8,10 @@ from antiphon.errors import InvalidInput
 from antiphon.options import check_speech_length
 from antiphon.v1.lm_pb2 import SpeechPiece
 from antiphon.v1.speech_pb2 import SpeakConfig
-from antiphon_lm.spoken_text.pieces import Piece, Splitter
-from antiphon_lm.spoken_text.reader import Reading
+from antiphon_lm.spoken_text.pieces import Piece
 from antiphon_runtime.serving.streams import ServerStream
 
 Previewer: TypeAlias = Callable[[SpeakConfig, str], Iterable[Piece]]
-
-
-def sentences(reading: Reading, text: str) -> Iterable[Piece]:
-    """The pieces of a text, for a model that takes sentences of any length."""
-    return Splitter().split(text, reading)
 
 
 class PreviewRpc:

@@ -86,7 +86,7 @@ class TextReader:
             return True
         if words := pending.split():
             may_be_decimal = re.fullmatch(r"\d\.", pending[-2:])  # `3.` may become `3.5`
-            return has_sentence_mark(self._blocks.glance(words[-1])) and not may_be_decimal
+            return has_sentence_mark(self._blocks.peek(words[-1])) and not may_be_decimal
         held = self._held
         return bool(held and (may_abbreviate(held.text) or self._blocks.has_ended_block(pending)))
 

@@ -1,1 +1,1 @@
-"""Tuned operations. Each has a twin: a plain PyTorch version that is its test and its fallback."""
+"""Tuned operations. Each has a plain PyTorch reference, which is its test and its fallback."""

@@ -6,6 +6,7 @@ the next product needs (its `Operand`).
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
 import torch
@@ -14,7 +15,7 @@ from torch.nn import functional as F
 
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels.operand import Operand
-from antiphon_runtime.kernels.trials import chosen_once, noise, triton_or_twin
+from antiphon_runtime.kernels.trials import noise, triton_or_reference
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def gate(x: Tensor, operand: Operand) -> Tensor:
     return operand(gated_silu(x.float()))
 
 
-@chosen_once
+@cache
 def best_add_and_norm(placement: Placement, dim: int, has_bias: bool) -> AddAndNorm:
     def trial(kernel: AddAndNorm) -> Tensor:
         scale, bias = (row.clone() for row in noise(placement, 2, dim))
@@ -65,14 +66,14 @@ def best_add_and_norm(placement: Placement, dim: int, has_bias: bool) -> AddAndN
             [y.float() for change in changes for y in kernel(x, change, norm, operand)]
         )
 
-    return triton_or_twin("activations:add_and_norm", add_and_norm, placement, trial)
+    return triton_or_reference("activations:add_and_norm", add_and_norm, placement, trial)
 
 
-@chosen_once
+@cache
 def best_gate(placement: Placement) -> Activation:
     def trial(kernel: Activation) -> Tensor:
         hidden = 1040  # more than one program's share
         x = noise(placement, 3, 2 * hidden, dtype=placement.product_dtype)
         return kernel(x, Operand.for_trial(placement, hidden))
 
-    return triton_or_twin("activations:gate", gate, placement, trial)
+    return triton_or_reference("activations:gate", gate, placement, trial)

@@ -1,5 +1,6 @@
 """Sliding-window attention over a ring of keys and values that each slot owns."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 
@@ -12,7 +13,11 @@ from antiphon_runtime.kernels import native
 from antiphon_runtime.kernels.hadamard import mix_channels
 from antiphon_runtime.kernels.operand import Operand
 from antiphon_runtime.kernels.ring import AttentionShape, Ring, decode, encode, encode_history
-from antiphon_runtime.kernels.trials import chosen_once, noise, triton_or_twin, warn_of_fallback
+from antiphon_runtime.kernels.trials import (
+    noise,
+    triton_or_reference,
+    warn_of_fallback,
+)
 from antiphon_runtime.scheduling.rows import Rows
 
 
@@ -194,7 +199,7 @@ class FilledAttention(MaskedAttention):
         return torch.cat(mixed)
 
 
-@chosen_once
+@functools.cache
 def best_attention(
     placement: Placement, heads: int, head_dim: int, group: int = 1
 ) -> type[Attention]:
@@ -222,6 +227,6 @@ def best_attention(
             [run(kernel, context, steps) for context in (70, 512) for steps in (1, 20)]
         )
 
-    chosen = triton_or_twin("attention:TritonAttention", MaskedAttention, placement, trial)
+    chosen = triton_or_reference("attention:TritonAttention", MaskedAttention, placement, trial)
     torch.cuda.empty_cache()  # of the trial's rings, which no memory plan counts
     return chosen

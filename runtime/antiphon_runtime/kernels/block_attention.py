@@ -1,5 +1,6 @@
 """Attention to fixed blocks of keys and values, which rows may share. It has no positions."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -11,7 +12,7 @@ from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels import native
 from antiphon_runtime.kernels.operand import Operand
 from antiphon_runtime.kernels.ring import AttentionShape, Ring, decode, encode
-from antiphon_runtime.kernels.trials import chosen_once, noise, triton_or_twin
+from antiphon_runtime.kernels.trials import noise, triton_or_reference
 
 BlockAttention: TypeAlias = Callable[[Ring, Tensor, Tensor, Tensor, Operand], Tensor]
 
@@ -48,7 +49,7 @@ def attend_natively(
     return operand(out)
 
 
-@chosen_once
+@functools.cache
 def best_block_attention(placement: Placement, shape: AttentionShape, count: int) -> BlockAttention:
     """For rows of `count` blocks."""
     if not placement.runs_triton:
@@ -64,4 +65,4 @@ def best_block_attention(placement: Placement, shape: AttentionShape, count: int
         queries = noise(placement, 4, dim, dtype=placement.product_dtype)
         return kernel(ring, blocks, lengths, queries, Operand.for_trial(placement, dim))
 
-    return triton_or_twin("block_attention:attend", attend, placement, trial)
+    return triton_or_reference("block_attention:attend", attend, placement, trial)

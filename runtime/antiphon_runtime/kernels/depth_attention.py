@@ -1,5 +1,6 @@
 """Attention over the few steps of one frame, which have no positions and need no ring."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels import native
 from antiphon_runtime.kernels.operand import Operand
-from antiphon_runtime.kernels.trials import chosen_once, noise, triton_or_twin
+from antiphon_runtime.kernels.trials import noise, triton_or_reference
 
 DepthAttention: TypeAlias = Callable[[Tensor, int, Tensor, Operand], Tensor]
 
@@ -35,7 +36,7 @@ def attend_natively(
     return out if operand is None else operand(out)
 
 
-@chosen_once
+@functools.cache
 def best_attend(placement: Placement, heads: int, steps: int, head_dim: int) -> DepthAttention:
     if not placement.runs_triton and native.available() and head_dim % 8 == 0:
         return attend_natively
@@ -46,4 +47,4 @@ def best_attend(placement: Placement, heads: int, steps: int, head_dim: int) -> 
         operand = Operand.for_trial(placement, heads * head_dim)
         return torch.cat([kernel(cache, step, qkv, operand) for step in (0, steps - 1)])
 
-    return triton_or_twin("depth_attention:attend", attend, placement, trial)
+    return triton_or_reference("depth_attention:attend", attend, placement, trial)

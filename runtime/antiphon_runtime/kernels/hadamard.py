@@ -5,11 +5,10 @@ dot product of two mixed vectors is that of the originals.
 """
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor
-
-from antiphon_runtime.kernels.trials import chosen_once
 
 _LARGEST_BLOCK = 64
 
@@ -25,7 +24,7 @@ def mix_channels(x: Tensor) -> Tensor:
     return (x.reshape(-1, size) @ _matrix(size, x.device)).view(x.shape)
 
 
-@chosen_once
+@cache
 def _matrix(size: int, device: torch.device) -> Tensor:
     signs = [[(-1) ** (row & column).bit_count() for column in range(size)] for row in range(size)]
     return (torch.tensor(signs) / math.sqrt(size)).to(device)

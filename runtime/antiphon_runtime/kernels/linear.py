@@ -6,7 +6,7 @@ one caller's values never affect another's.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import torch
@@ -67,11 +67,11 @@ def pack_with(kernel: Kernel, weight: Tensor, bias: Tensor | None, placement: Pl
     return kernel(weight.to(placement.device, dtype).contiguous(), bias)
 
 
-def twin_kernel(placement: Placement) -> Kernel:
+def reference_kernel(placement: Placement) -> Kernel:
     return PlainQuantizedLinear if placement.quantized_bits else PlainLinear
 
 
-@trials.chosen_once
+@cache
 def best_kernel(placement: Placement) -> Kernel:
     bits, candidates = placement.quantized_bits, dict[str, Kernel]()
     if not placement.runs_triton:
@@ -83,16 +83,16 @@ def best_kernel(placement: Placement) -> Kernel:
     elif bits:
         candidates["Triton's matrix product"] = partial(_triton_linear, placement.operand_dtype)
     for name, kernel in candidates.items():
-        failure = trials.find_failure(partial(_run_with_twin, kernel, placement), 0.02, 0.2)
+        failure = trials.find_failure(partial(_run_with_reference, kernel, placement), 0.02, 0.2)
         if trials.accept(name, placement, failure):
             return kernel
     if placement.precision == "int16":
         raise StartupError("int16 needs the C kernels, on an x86 CPU with AVX2; choose float32")
-    return twin_kernel(placement)
+    return reference_kernel(placement)
 
 
-def _run_with_twin(kernel: Kernel, placement: Placement) -> tuple[Tensor, Tensor]:
-    """The results of a kernel and of its twin on the same inputs, for the start-up trial.
+def _run_with_reference(kernel: Kernel, placement: Placement) -> tuple[Tensor, Tensor]:
+    """The results of a kernel and of its reference on the same inputs, for the start-up trial.
 
     The fast operators are private to torch or depend on the device, so none is assumed to work. The
     inputs hold the largest possible values, to expose overflow, and come in several row counts,
@@ -100,7 +100,7 @@ def _run_with_twin(kernel: Kernel, placement: Placement) -> tuple[Tensor, Tensor
     """
     noise = torch.randn(34, 64, generator=torch.Generator().manual_seed(0))
     weight = torch.cat([torch.ones(16, 64), -torch.ones(16, 64), noise[:32]])
-    if kernel is OnednnInt8Linear:  # give it nothing to round, as it would differ from the twin
+    if kernel is OnednnInt8Linear:  # it rounds in its own way, so give it nothing to round
         integers, scales = quantize_rows(weight)
         weight = integers * scales[:, None]
     x = torch.cat([torch.ones(1, 64), noise[32:]]).to(placement.device)
@@ -109,7 +109,7 @@ def _run_with_twin(kernel: Kernel, placement: Placement) -> tuple[Tensor, Tensor
         product = pack_with(kernel, weight, None, placement)
         return torch.cat([product(x.repeat(copies, 1)) for copies in (1, 8, 16, 32)])
 
-    return run(kernel), run(twin_kernel(placement))
+    return run(kernel), run(reference_kernel(placement))
 
 
 def _triton_linear(dtype: torch.dtype, weight: Any, bias: Tensor | None) -> Linear:
@@ -119,7 +119,7 @@ def _triton_linear(dtype: torch.dtype, weight: Any, bias: Tensor | None) -> Line
 
 
 class PlainLinear(Product):
-    """float32 or bfloat16 weights on any device. The twin of `PackedLinear`."""
+    """float32 or bfloat16 weights on any device. The reference of `PackedLinear`."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.operand = Operand(weight.dtype)

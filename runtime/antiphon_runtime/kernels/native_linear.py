@@ -71,7 +71,7 @@ class NativeLinear:
         """The product of RMS-normalised x. `factors` are the norm's scales times the columns'."""
         return self._run(x, factors, eps=eps)
 
-    def onto(self, residual: Tensor, x: Tensor, *, gated: bool) -> Tensor:
+    def plus_residual(self, residual: Tensor, x: Tensor, *, gated: bool) -> Tensor:
         """The product plus a residual. If gated, x is [gate, value]."""
         activation = _Activation.GATED_SILU if gated else _Activation.NONE
         return self._run(x, self._factors, residual, activation=activation)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 GROUP = 32  # inputs that share a scale
 _BLOCK_WEIGHTS = 1 << 18  # converted at a time: 1 MB as float32, so they stay in cache
 _SAMPLED_ROWS = 768
-_MOST_FAVOUR = 4  # how many times more finely than the rest a column may be rounded
+_MAX_GAIN = 4  # how many times more finely than the rest a column may be rounded
 _FITS = 3  # of each 4-bit group's minimum and scale
 
 
@@ -91,7 +91,7 @@ def column_scales(weight: Tensor) -> Tensor:
         return torch.ones(weight.shape[1])
     sample.div_(sample.mean(1, keepdim=True).clamp_(min=1e-30))
     whole, *thirds = (_relative_sizes(part) for part in (sample, *sample.chunk(3)))
-    return whole / (whole / torch.stack(thirds).amin(0)).sqrt_().clamp_(1, _MOST_FAVOUR)
+    return whole / (whole / torch.stack(thirds).amin(0)).sqrt_().clamp_(1, _MAX_GAIN)
 
 
 def _relative_sizes(squares: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Products with 8- and 4-bit weights in PyTorch's CPU operators, and their twin for any device."""
+"""Products with 8- and 4-bit weights: PyTorch's CPU operators, and a reference for any device."""
 
 from collections.abc import Callable
 

@@ -71,7 +71,7 @@ class ServedMimi(ServedModel):
     def rpcs(self, pools: Pools) -> Mapping[str, Rpc]:
         def encode(config: CodecConfig) -> _Encoding:
             return _Encoding(
-                pools["encode"], self.mimi.encoder.reach, config, self._codebooks(config)
+                pools["encode"], self.mimi.encoder.receptive_field, config, self._codebooks(config)
             )
 
         def decode(config: CodecConfig) -> _Decoding:
@@ -102,7 +102,7 @@ class _Decoding(ToAudio[Codes]):
     def __init__(
         self, pool: SlotPool[Any, Any, Any], mimi: Mimi, config: CodecConfig, codebooks: int
     ) -> None:
-        super().__init__(pool, mimi.decoder.reach, config, codebooks)
+        super().__init__(pool, mimi.decoder.receptive_field, config, codebooks)
         self._codebooks = codebooks
         self._codebook_size = mimi.config.codebook_size
 

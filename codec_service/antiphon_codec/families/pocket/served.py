@@ -68,7 +68,7 @@ class ServedPocketCodec(ServedModel):
                     f"{self.name} has no encoder, so it cannot clone a voice; use a predefined "
                     f"voice, or accept the terms of {GATED} on the hub and set HF_TOKEN"
                 )
-            return _VoiceEncoding(pools["encode"], self.mimi.encoder.reach, config)
+            return _VoiceEncoding(pools["encode"], self.mimi.encoder.receptive_field, config)
 
         def decode(config: CodecConfig) -> _LatentDecoding:
             self._check(config)
@@ -93,7 +93,7 @@ class _LatentDecoding(ToAudio[LatentFrame]):
     def __init__(
         self, pool: SlotPool[Any, Any, Any], mimi: LatentMimi, config: CodecConfig
     ) -> None:
-        super().__init__(pool, mimi.decoder.reach, config)
+        super().__init__(pool, mimi.decoder.receptive_field, config)
         self._size = mimi.config.latent_size
 
     def parse(self, frame: CodeFrame) -> LatentFrame:

@@ -12,7 +12,7 @@ from antiphon.frames import Codes
 from antiphon_lm.families.kyutai_tts import budget
 from antiphon_lm.families.kyutai_tts.config import SPEAKER_SLOTS
 from antiphon_lm.families.kyutai_tts.model import KyutaiModel
-from antiphon_lm.families.kyutai_tts.timeline import SpeechFrame, TokenTimeline
+from antiphon_lm.families.kyutai_tts.timeline import SpeechFrame, Timeline
 from antiphon_lm.families.kyutai_tts.voice_blocks import SpeakerSlot, VoiceBlocks
 from antiphon_lm.families.moshi.network.sampling import Sampling
 from antiphon_runtime.cache import ByteLimitedCache
@@ -23,7 +23,7 @@ from antiphon_runtime.scheduling.stepper import Array, StepperFactory, make_step
 
 
 @dataclass(frozen=True)
-class KyutaiOptions:
+class SlotOptions:
     sampling: Sampling
     padding_bonus: float = 0
     guidance: float = 1  # where a second row does the guiding
@@ -63,14 +63,14 @@ class KyutaiEngine:
         (self._cache,) = self._state.attention
         self._written: dict[int, SpeakerSlot] = {}  # what each block holds
         self._recorded_voices = ByteLimitedCache[list[list[Tensor]]](cache_bytes)
-        self._timelines: dict[int, TokenTimeline] = {}
+        self._timelines: dict[int, Timeline] = {}
         # By slot, and in the order of the model's arguments.
-        self._voicing: tuple[Array, ...] = (
+        self._conditioning: tuple[Array, ...] = (
             np.zeros(slots, np.int64),  # condition
             np.zeros((slots, SPEAKER_SLOTS), np.int64),  # blocks
             np.ones(slots, np.int64),  # their length
         )
-        self._drawing: tuple[Array, ...] = (
+        self._sampling: tuple[Array, ...] = (
             np.ones((slots, 2), np.float32),  # temperatures
             np.zeros((slots, 2), np.int64),  # top-ks
             np.zeros(slots, np.float32),  # padding bonus
@@ -86,7 +86,7 @@ class KyutaiEngine:
         }
         self._warm_up()
 
-    def reset(self, slot: int, options: KyutaiOptions) -> Preparation | None:
+    def reset(self, slot: int, options: SlotOptions) -> Preparation | None:
         for row in self._cache_rows(slot):
             self._cache.reset(row)
         self._timelines.pop(slot, None)
@@ -100,28 +100,28 @@ class KyutaiEngine:
             options.padding_bonus,
             options.guidance,
         )
-        for array, value in zip((*self._voicing, *self._drawing), values, strict=True):
+        for array, value in zip((*self._conditioning, *self._sampling), values, strict=True):
             array[slot] = value
         return partial(self._write_a_block, blocks) if self._unwritten(blocks) else None
 
-    def begin(self, slot: int, timeline: TokenTimeline, recalled: Codes) -> Preparation:
-        """The `Preparation` that prefills the inputs [steps, rows, streams] which were recalled."""
-        is_only_a_voice = not timeline.aligner.steps and len(recalled) <= self._cache.shape.capacity
-        key, done = recalled.tobytes() if is_only_a_voice else None, 0
+    def begin(self, slot: int, timeline: Timeline, known: Codes) -> Preparation:
+        """The `Preparation` that prefills the known inputs [steps, rows, streams]."""
+        is_only_a_voice = not timeline.aligner.steps and len(known) <= self._cache.shape.capacity
+        key, done = known.tobytes() if is_only_a_voice else None, 0
 
         def run_chunk(alone: bool) -> bool:
             nonlocal done
             self._timelines[slot] = timeline
-            if not len(recalled) or (key and self._restore(slot, key)):
+            if not len(known) or (key and self._restore(slot, key)):
                 return True
             shape, device = self._cache.shape, self._model.placement.device
             room = max(shape.max_steps, shape.capacity - done)
-            most = min(len(recalled) - done, prefill.chunk_size(device, alone), room)
+            most = min(len(known) - done, prefill.chunk_size(device, alone), room)
             chunk = slice(done, done := done + prefill.step_length(device, most))
-            self._prefill(slot, recalled[chunk], [array[[slot]] for array in self._voicing])
-            if key and done == len(recalled):
+            self._prefill(slot, known[chunk], [array[[slot]] for array in self._conditioning])
+            if key and done == len(known):
                 self._remember(slot, key, done)
-            return done == len(recalled)
+            return done == len(known)
 
         return run_chunk
 
@@ -130,7 +130,7 @@ class KyutaiEngine:
     ) -> list[list[SpeechFrame | NeedsText | None]]:
         """Each slot's next frame. It is None before the first, and after the last."""
         answers: dict[int, SpeechFrame | NeedsText | None] = {}
-        active: dict[int, TokenTimeline] = {}
+        active: dict[int, Timeline] = {}
         for slot in slots:
             revision = (timeline := self._timelines[slot]).aligner.script.revision
             if not timeline.can_step:
@@ -142,19 +142,19 @@ class KyutaiEngine:
         return [[answers.get(slot)] for slot in slots]
 
     def self_test(self, slot: int) -> None:
-        self.reset(slot, KyutaiOptions(self._model.config.lm.sampling))
+        self.reset(slot, SlotOptions(self._model.config.lm.sampling))
         self._steppers[self._model.config.codebooks]([slot], *self._example(slot))
 
-    def _draw(self, active: dict[int, TokenTimeline]) -> Codes:
+    def _draw(self, active: dict[int, Timeline]) -> Codes:
         slots, timelines = list(active), active.values()
         bits = np.array([timeline.random_bits() for timeline in timelines])
         needed = max(timeline.codebooks_to_draw for timeline in timelines)
         (drawn,) = self._steppers[min(count for count in self._steppers if count >= needed)](
             slots,
             np.array([timeline.inputs() for timeline in timelines]),
-            *(array[slots] for array in self._voicing),
+            *(array[slots] for array in self._conditioning),
             np.array([timeline.texts() for timeline in timelines]),
-            *(array[slots] for array in self._drawing),
+            *(array[slots] for array in self._sampling),
             (bits >> 40).astype(np.float32) / (1 << 24),  # as many bits as float32 holds
         )
         return drawn
@@ -164,9 +164,9 @@ class KyutaiEngine:
         config = self._model.config
         return [
             np.zeros((1, config.rows_per_caller, 2 + config.codebooks), np.int64),
-            *(array[[slot]] for array in self._voicing),
+            *(array[[slot]] for array in self._conditioning),
             np.zeros((1, 2, 2), np.int64),
-            *(array[[slot]] for array in self._drawing),
+            *(array[[slot]] for array in self._sampling),
             np.zeros((1, 1 + config.codebooks), np.float32),
         ]
 
@@ -205,7 +205,7 @@ class KyutaiEngine:
         prefill.finish(device)
 
     def _cache_rows(self, slot: int) -> list[int]:
-        return [slot, self._state.second_slot(slot)][: self._model.config.rows_per_caller]
+        return [slot, self._state.unconditional_slot(slot)][: self._model.config.rows_per_caller]
 
     def _restore(self, slot: int, key: bytes) -> bool:
         snapshots = self._recorded_voices.get(key)

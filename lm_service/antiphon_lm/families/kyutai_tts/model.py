@@ -20,8 +20,9 @@ from antiphon_lm.families.kyutai_tts.script import NEXT_WORD, PADDING
 from antiphon_lm.families.moshi.checkpoint.layout import embedding_names
 from antiphon_lm.families.moshi.network.depth import DepthTransformer
 from antiphon_lm.families.moshi.network.sampling import best_sampler
-from antiphon_lm.families.moshi.network.temporal import EmbeddingSum, State, TemporalTransformer
+from antiphon_lm.families.moshi.network.temporal import EmbeddingSum, TemporalTransformer
 from antiphon_runtime.checkpoint.weights import Weights
+from antiphon_runtime.kernels.attention import AttentionCache
 from antiphon_runtime.kernels.ring import Ring
 from antiphon_runtime.layers.cross_attention import CrossAttention
 from antiphon_runtime.scheduling.rows import Rows
@@ -31,14 +32,14 @@ _MAX_PERIOD = 10_000  # of the sinusoid that is added to the voices
 
 
 @dataclass(frozen=True)
-class KyutaiState:
+class State:
     """Every slot's KV cache, and the blocks of the voices' keys and values that slots share."""
 
-    attention: State
+    attention: list[AttentionCache]
     voices: list[Ring]  # for each layer
     spare_slot: int
 
-    def second_slot(self, slot: int) -> int:
+    def unconditional_slot(self, slot: int) -> int:
         """Where a guided caller's second row is kept."""
         return slot + pool_size(self.spare_slot)
 
@@ -73,14 +74,14 @@ class KyutaiModel:
             for size in (config.text_classes, lm.codebook_size)
         ]
 
-    def new_state(self, slots: int, blocks: int) -> KyutaiState:
+    def new_state(self, slots: int, blocks: int) -> State:
         rings = [Ring(self.config.voice_shape, blocks, self.placement) for _ in self._cross]
         rows = pool_size(slots) + slots * (self.config.rows_per_caller - 1)
-        return KyutaiState(self._temporal.new_state(rows), rings, spare_slot=slots)
+        return State(self._temporal.new_state(rows), rings, spare_slot=slots)
 
     @torch.inference_mode()
     def write_voice(
-        self, state: KyutaiState, block: int, latents: Tensor | None, first_position: int
+        self, state: State, block: int, latents: Tensor | None, first_position: int
     ) -> None:
         """Fills a block with a voice's latents [frames, voice dim], or with an empty slot's."""
         dim = self.config.lm.temporal.dim
@@ -95,7 +96,7 @@ class KyutaiModel:
 
     def advance(
         self,
-        state: KyutaiState,
+        state: State,
         rows: Rows,
         tokens: Tensor,  # [rows, rows per caller, steps, streams]: two of text, then the codebooks
         conditions: Tensor,  # [rows]: the row of the distilled guidance
@@ -107,7 +108,7 @@ class KyutaiModel:
         x = x.add_(F.embedding(conditions, self._conditions)[:, None]).flatten(0, 1)
         if self.config.rows_per_caller == 2:
             is_spare = rows.slots == state.spare_slot
-            seconds = torch.where(is_spare, rows.slots, rows.slots + state.second_slot(0))
+            seconds = torch.where(is_spare, rows.slots, rows.slots + state.unconditional_slot(0))
             rows = Rows(torch.cat([rows.slots, seconds]), rows.fixed, rows.padding_slot)
         branches = [
             partial(cross, ring, blocks, lengths)
@@ -117,7 +118,7 @@ class KyutaiModel:
 
     def step(
         self,
-        state: KyutaiState,
+        state: State,
         codebooks: int,  # to draw, in every row
         rows: Rows,
         tokens: Tensor,  # [rows, rows per caller, streams]

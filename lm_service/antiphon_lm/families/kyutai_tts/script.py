@@ -15,24 +15,24 @@ TextPair: TypeAlias = tuple[int, int]  # a token of the current word, and one of
 
 
 @dataclass(frozen=True)
-class ScriptEntry:
+class Entry:
     """A word, or with no tokens, a break."""
 
     text: str
     tokens: tuple[int, ...]
-    hold: int  # steps before the next entry may start
+    min_steps: int  # before the next entry may start
 
 
 @dataclass
 class Script:
     """The entries so far. It only grows, so one thread may add to it while another reads it."""
 
-    entries: list[ScriptEntry] = field(default_factory=list)
-    words: list[ScriptEntry] = field(default_factory=list)  # the entries that are not breaks
+    entries: list[Entry] = field(default_factory=list)
+    words: list[Entry] = field(default_factory=list)  # the entries that are not breaks
     is_complete: bool = False
     revision: int = 0  # rises after each change
 
-    def add(self, entry: ScriptEntry) -> None:
+    def add(self, entry: Entry) -> None:
         if entry.tokens:
             self.words.append(entry)
         self.entries.append(entry)
@@ -59,7 +59,7 @@ class Aligner:
         self._words_started = 0
         self._tokens: deque[int] = deque()
         self._tokens_ahead: deque[int] = deque()  # which may run behind, and are never dropped
-        self._hold = self._padding_left = _INITIAL_PADDING
+        self._steps_to_wait = self._padding_left = _INITIAL_PADDING
 
     @property
     def can_step(self) -> bool:
@@ -90,10 +90,10 @@ class Aligner:
 
     @property
     def _may_advance(self) -> bool:
-        return not (self._tokens or self._hold) and self.end is None
+        return not (self._tokens or self._steps_to_wait) and self.end is None
 
     @property
-    def _next_entry(self) -> ScriptEntry | None:
+    def _next_entry(self) -> Entry | None:
         entries, index = self.script.entries, len(self.advances)
         return entries[index] if index < len(entries) else None
 
@@ -106,7 +106,7 @@ class Aligner:
         if entry is None:
             self.end = self.steps
             return
-        self._hold = entry.hold
+        self._steps_to_wait = entry.min_steps
         if not entry.tokens:
             self._pad()
             return
@@ -117,7 +117,8 @@ class Aligner:
         self._words_started += 1
 
     def _pad(self) -> None:
-        self._hold, self._padding_left = max(0, self._hold - 1), max(0, self._padding_left - 1)
+        self._steps_to_wait = max(0, self._steps_to_wait - 1)
+        self._padding_left = max(0, self._padding_left - 1)
         for queue in (self._tokens, self._tokens_ahead):
             if queue:
                 queue.popleft()

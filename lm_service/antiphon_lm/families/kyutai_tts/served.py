@@ -14,7 +14,7 @@ from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine
 from antiphon_lm.families.kyutai_tts.layout import open_tensors, tensor_shapes
 from antiphon_lm.families.kyutai_tts.model import KyutaiModel
 from antiphon_lm.families.kyutai_tts.preview import load_previewer
-from antiphon_lm.families.kyutai_tts.speak import KyutaiSpeakRpc
+from antiphon_lm.families.kyutai_tts.speak import SpeakRpc
 from antiphon_lm.families.kyutai_tts.voices import NamedVoices, max_file_bytes, voice_space
 from antiphon_lm.spoken_text.preview import PreviewRpc
 from antiphon_lm.text import Vocabulary
@@ -87,9 +87,7 @@ class ServedKyutaiTts(ServedModel):
         )
 
     def rpcs(self, pools: Pools) -> Mapping[str, Rpc]:
-        speak = KyutaiSpeakRpc(
-            pools["speak"], self.config, self.vocabulary, self.voices, self.settings
-        )
+        speak = SpeakRpc(pools["speak"], self.config, self.vocabulary, self.voices, self.settings)
         return {"Speak": speak, "PreviewSpeech": PreviewRpc(load_previewer(self.settings))}
 
     def remark(self) -> str:

@@ -14,8 +14,8 @@ from antiphon_lm.families.kyutai_tts.config import KyutaiConfig
 from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine
 from antiphon_lm.families.kyutai_tts.options import parse_codebooks, parse_options
 from antiphon_lm.families.kyutai_tts.text import ScriptWriter, TurnReader
-from antiphon_lm.families.kyutai_tts.timeline import History, TokenTimeline
-from antiphon_lm.families.kyutai_tts.utterance import KyutaiUtterance
+from antiphon_lm.families.kyutai_tts.timeline import History, Timeline
+from antiphon_lm.families.kyutai_tts.utterance import Utterance
 from antiphon_lm.families.kyutai_tts.voice_blocks import Embedding
 from antiphon_lm.families.kyutai_tts.voices import (
     NamedVoices,
@@ -34,7 +34,7 @@ _KEPT_UPLOADS = 1 << 26  # bytes
 _MOST_ADVANCES = 10 * LONGEST_SPEECH  # a number may be spelled in more words than it has digits
 
 
-class KyutaiSpeakRpc:
+class SpeakRpc:
     """Serves `Speak` streams."""
 
     def __init__(
@@ -64,7 +64,7 @@ class KyutaiSpeakRpc:
         self._pool.check_room()  # before a download or an upload that would be in vain
         embeddings = await self._embeddings(config, stream, self._voices) if self._voices else []
         lead_in = (await self._lead_in(config, stream))[:, :codebooks]
-        with engine.voice_blocks.hold(embeddings) as blocks:
+        with engine.voice_blocks.reserve(embeddings) as blocks:
             options = replace(options, blocks=blocks)
             lease = stream.lease_slot(self._pool, options, repeated_frames=model.lead)
             stream.accept(config.window, self._history_frames)
@@ -74,8 +74,8 @@ class KyutaiSpeakRpc:
             )
             history = await self._read_history(stream, exchange.next_index, codebooks)
             seed = config.seed if config.HasField("seed") else None
-            timeline = TokenTimeline(model, writer.script, lead_in, history, seed)
-            utterance = KyutaiUtterance(exchange, reader, writer, timeline)
+            timeline = Timeline(model, writer.script, lead_in, history, seed)
+            utterance = Utterance(exchange, reader, writer, timeline)
             await stream.run(utterance.speak(engine, lease), utterance.read())
 
     async def _embeddings(

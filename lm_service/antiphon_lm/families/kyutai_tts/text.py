@@ -8,7 +8,7 @@ from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_RATE
 from antiphon.v1.speech_pb2 import SpeakConfig
 from antiphon_lm import digits
-from antiphon_lm.families.kyutai_tts.script import NEXT_WORD, SPEAKER_TOKENS, Script, ScriptEntry
+from antiphon_lm.families.kyutai_tts.script import NEXT_WORD, SPEAKER_TOKENS, Entry, Script
 from antiphon_lm.spoken_text import Phrase, Reading, TextReader
 from antiphon_lm.text import Vocabulary
 
@@ -80,7 +80,7 @@ class ScriptWriter:
 
     def add(self, line: Line) -> None:
         if line.phrase.pause:
-            self.script.add(ScriptEntry("", (), round(line.phrase.pause * FRAME_RATE)))
+            self.script.add(Entry("", (), round(line.phrase.pause * FRAME_RATE)))
         for word in line.words:
             if line.speaker >= max(self._speakers, 1):
                 raise InvalidInput(
@@ -92,4 +92,4 @@ class ScriptWriter:
                 tokens.insert(0, SPEAKER_TOKENS[line.speaker])
                 self._last_speaker = line.speaker
             if tokens:
-                self.script.add(ScriptEntry(word, tuple(tokens), hold=len(tokens)))
+                self.script.add(Entry(word, tuple(tokens), min_steps=len(tokens)))

@@ -29,13 +29,13 @@ class SpeechFrame:
     is_last: bool
 
 
-class TokenTimeline:
+class Timeline:
     """Keeps an utterance's recent tokens on the host, and applies the streams' delays.
 
     The text starts after any recorded voice, at step `len(lead_in)`. Frame n is drawn `audio_delay`
     steps after step n, and each codebook later again by its own delay. Draws for frames that are
     already known, from a voice or a history, are replaced. The steps in which everything is known
-    are not drawn at all: `recall` gives their inputs, for a prefill.
+    are not drawn at all: `prefill_step` gives their inputs, for a prefill.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class TokenTimeline:
         self._known = np.concatenate([lead_in, history.codes]) if is_whole else history.codes
         self._known_end = len(lead_in) + history.frames
         self._known_start = self._known_end - len(self._known)
-        self._first_recalled = 0 if is_whole else self._known_start + config.audio_delay
+        self._first_prefilled = 0 if is_whole else self._known_start + config.audio_delay
         self._first_drawn = self._known_end + (config.audio_delay if history.frames else 0)
         self._generator = np.random.PCG64(seed).advance(self._first_drawn * len(lm.delays))
 
@@ -71,7 +71,7 @@ class TokenTimeline:
         self._draws = np.full((max(lm.delays) + 1, codebooks), ABSENT)  # a ring, by step
 
     @property
-    def has_steps_to_recall(self) -> bool:
+    def is_prefilling(self) -> bool:
         return self._step < self._first_drawn and not self.is_over
 
     @property
@@ -89,13 +89,13 @@ class TokenTimeline:
         """None are needed until the audio has caught up with the start of the text."""
         return len(self._columns) if self.aligner.steps >= self._config.audio_delay else 0
 
-    def recall(self) -> Codes | None:
+    def prefill_step(self) -> Codes | None:
         """Takes a step that needs no model. Returns its inputs, unless it is before the history."""
-        inputs = self.inputs() if self._step >= self._first_recalled else None
+        inputs = self.inputs() if self._step >= self._first_prefilled else None
         text = (ABSENT, ABSENT)
         if self._step >= self._text_start:
             text = self.aligner.step(self.aligner.steps in self._history.advances)
-        if self._step + 1 >= self._first_recalled:
+        if self._step + 1 >= self._first_prefilled:
             self._record(text, np.zeros(0, np.int64))
         self._step += 1
         return inputs

@@ -10,19 +10,19 @@ from antiphon.frames import Codes
 from antiphon.v1.speech_pb2 import SpokenFrame, SpokenWord
 from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine, NeedsText
 from antiphon_lm.families.kyutai_tts.text import ScriptWriter, TurnReader
-from antiphon_lm.families.kyutai_tts.timeline import SpeechFrame, TokenTimeline
+from antiphon_lm.families.kyutai_tts.timeline import SpeechFrame, Timeline
 from antiphon_lm.speaking import Exchange
 from antiphon_runtime.scheduling.leases import Lease
 
 _STEPS_AHEAD = 3  # asked of the engine, so that its next step never waits for this loop
-_RUN = 64  # phrases or recalled steps, after which other streams get the loop
+_RUN = 64  # phrases or known steps, after which other streams get the loop
 
 
-class KyutaiUtterance:
+class Utterance:
     """Writes a stream's text into a script while the engine speaks it, and sends the frames."""
 
     def __init__(
-        self, exchange: Exchange, reader: TurnReader, writer: ScriptWriter, timeline: TokenTimeline
+        self, exchange: Exchange, reader: TurnReader, writer: ScriptWriter, timeline: Timeline
     ) -> None:
         self._exchange = exchange
         self._reader = reader
@@ -45,10 +45,10 @@ class KyutaiUtterance:
     async def speak(
         self, engine: KyutaiEngine, lease: Lease[None, SpeechFrame | NeedsText | None]
     ) -> None:
-        recalled = await self._recall()
+        known = await self._known_inputs()
         if self._timeline.is_over:
             return
-        lease.prepare(engine.begin(lease.slot, self._timeline, recalled))
+        lease.prepare(engine.begin(lease.slot, self._timeline, known))
         for _ in range(_STEPS_AHEAD):
             lease.put(None)
         async for answer in lease:
@@ -61,16 +61,16 @@ class KyutaiUtterance:
                     return
             lease.put(None)
 
-    async def _recall(self) -> Codes:
+    async def _known_inputs(self) -> Codes:
         """The inputs of the steps that a recorded voice and a history make known."""
-        timeline, recalled, count = self._timeline, [], 0
-        while timeline.has_steps_to_recall:
+        timeline, known, count = self._timeline, [], 0
+        while timeline.is_prefilling:
             await self._exchange.wait_until(lambda: timeline.can_step)
-            if (inputs := timeline.recall()) is not None:
-                recalled.append(inputs)
+            if (inputs := timeline.prefill_step()) is not None:
+                known.append(inputs)
             if (count := count + 1) % _RUN == 0:
                 await asyncio.sleep(0)
-        return np.array(recalled, dtype=np.int64)
+        return np.array(known, dtype=np.int64)
 
     async def _wait_for_text(self, revision: int) -> None:
         await self._exchange.wait_until(lambda: self._writer.script.revision > revision)

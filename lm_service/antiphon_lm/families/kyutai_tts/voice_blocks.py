@@ -32,18 +32,18 @@ class VoiceBlocks:
     """Gives each speaker slot a block, which all callers with that slot share.
 
     Most slots are empty, and those are the same for every voice. So a voice costs one block, a
-    fifth of its whole sequence. Blocks that nobody holds are kept while the cache has room. This
+    fifth of its whole sequence. Blocks that nobody uses are kept while the cache has room. This
     runs on the streams' loop, and only counts: the engine fills the blocks.
     """
 
     def __init__(self, total: int, cached: int) -> None:
         self._total, self._cached = total, cached
         self._blocks: dict[SpeakerSlot, int] = {}
-        self._holders = Counter[SpeakerSlot]()
-        self._unheld = OrderedDict[SpeakerSlot, None]()  # the least recently used first
+        self._users = Counter[SpeakerSlot]()
+        self._unused = OrderedDict[SpeakerSlot, None]()  # the least recently used first
 
     @contextlib.contextmanager
-    def hold(self, voices: Sequence[Embedding]) -> Iterator[dict[int, SpeakerSlot]]:
+    def reserve(self, voices: Sequence[Embedding]) -> Iterator[dict[int, SpeakerSlot]]:
         """The blocks for voices of one length, in order, with what each must hold."""
         slots = [
             SpeakerSlot(
@@ -51,24 +51,24 @@ class VoiceBlocks:
             )
             for index in range(SPEAKER_SLOTS if voices else 0)
         ]
-        if len(self._holders.keys() | slots) > self._total:
+        if len(self._users.keys() | slots) > self._total:
             raise Busy("too many voices are in use; try again later, or raise --prompt-cache")
-        self._holders.update(slots)
+        self._users.update(slots)
         for slot in slots:
-            self._unheld.pop(slot, None)
+            self._unused.pop(slot, None)
         try:
             yield {self._find_block(slot): slot for slot in slots}
         finally:
             for slot in slots:
-                self._holders[slot] -= 1
-                if not self._holders[slot]:
-                    del self._holders[slot]
-                    self._unheld[slot] = None
+                self._users[slot] -= 1
+                if not self._users[slot]:
+                    del self._users[slot]
+                    self._unused[slot] = None
 
     def _find_block(self, slot: SpeakerSlot) -> int:
         if slot not in self._blocks:
             block = len(self._blocks)
-            if self._unheld and block >= self._cached:
-                block = self._blocks.pop(self._unheld.popitem(last=False)[0])
+            if self._unused and block >= self._cached:
+                block = self._blocks.pop(self._unused.popitem(last=False)[0])
             self._blocks[slot] = block
         return self._blocks[slot]

@@ -42,7 +42,7 @@ class Controls:
 
 
 class SlotControls:
-    """Every slot's controls and recent text. A guided slot has a twin, for its second row."""
+    """Every slot's controls and recent text. A guided call has a second, negative slot."""
 
     def __init__(self, config: LmConfig, slots: int) -> None:
         self._config = config
@@ -55,10 +55,10 @@ class SlotControls:
         self._strengths = np.ones(slots, dtype=np.float32)
         self._contexts = np.zeros(slots, dtype=np.int64)
         self._recent = self._tokens[:, 1:]
-        self.twins: dict[int, int] = {}
+        self.negative_slots: dict[int, int] = {}
 
     def reset(
-        self, slot: int, controls: Controls, text_temperature: float, twin: int | None
+        self, slot: int, controls: Controls, text_temperature: float, negative_slot: int | None
     ) -> None:
         # The bias is divided by the temperature with the logits, so greedy text ignores it.
         self._biases[slot, 0] = controls.pad_mult * min(text_temperature, 1e30)
@@ -66,9 +66,9 @@ class SlotControls:
         self._strengths[slot] = controls.guidance
         self._contexts[slot] = controls.repetition_penalty_context * (self._penalties[slot] != 1)
         self._recent[slot] = self._config.special_tokens.boundary
-        self.twins.pop(slot, None)
-        if twin is not None:
-            self.twins[slot] = twin
+        self.negative_slots.pop(slot, None)
+        if negative_slot is not None:
+            self.negative_slots[slot] = negative_slot
 
     def record(self, slots: NDArray[np.int64], text: Codes) -> None:
         """Notes each slot's new text token. A slot may come several times, oldest token first."""
@@ -78,7 +78,11 @@ class SlotControls:
                 recent[:] = [text[row], *recent[:-1]]
 
     def guided_rows(self, slots: Sequence[int]) -> list[int]:
-        return [row for row, slot in enumerate(slots) if slot in self.twins] if self.twins else []
+        return (
+            [row for row, slot in enumerate(slots) if slot in self.negative_slots]
+            if self.negative_slots
+            else []
+        )
 
     def inputs(self, slots: NDArray[np.int64], guided: list[int]) -> list[Array]:
         """The step's `controls`, for a row of each slot and then a second of each guided one."""
@@ -92,7 +96,7 @@ class SlotControls:
         text: list[Array] = [tokens, penalties, self._biases[own]]
         if not self._config.has_guidance:
             return text
-        contrary = np.arange(len(usual))
-        is_contrary = (contrary >= len(slots)).astype(np.int64)
-        contrary[guided] = contrary[len(slots) :]
-        return [*text, is_contrary[:, None], usual, contrary, self._strengths[own, None]]
+        negative = np.arange(len(usual))
+        is_negative = (negative >= len(slots)).astype(np.int64)
+        negative[guided] = negative[len(slots) :]
+        return [*text, is_negative[:, None], usual, negative, self._strengths[own, None]]

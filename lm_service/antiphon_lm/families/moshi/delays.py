@@ -44,9 +44,9 @@ class DelayLines:
         self._forced[slots, now] = forced
         starting = steps[:, None] <= self._delays
         starting[:, self._drawn :] &= heard != NO_TOKEN
-        tokens = self._recall(self._history, slots, self._input_lags)
+        tokens = self._delayed(self._history, slots, self._input_lags)
         tokens[:, self._drawn :][heard == NO_TOKEN] = NO_TOKEN
-        draws = self._recall(self._forced, slots, self._delays[: self._drawn])
+        draws = self._delayed(self._forced, slots, self._delays[: self._drawn])
         return np.where(starting, self._start_tokens, tokens), draws
 
     def follow(self, slot: int, heard: Codes, forced: Codes) -> tuple[Codes, Codes]:
@@ -66,10 +66,10 @@ class DelayLines:
         """
         steps = self._steps[slots]
         self._history[slots, steps % self._history.shape[1], : self._drawn] = drawn
-        aligned = self._recall(self._history, slots, self._output_lags)
+        aligned = self._delayed(self._history, slots, self._output_lags)
         self._steps[slots] += 1
         return aligned, steps >= self._longest
 
-    def _recall(self, ring: Codes, slots: NDArray[np.int64], lags: NDArray[np.int64]) -> Codes:
+    def _delayed(self, ring: Codes, slots: NDArray[np.int64], lags: NDArray[np.int64]) -> Codes:
         steps = (self._steps[slots, None] - lags) % self._history.shape[1]
         return ring[slots[:, None], steps, np.arange(len(lags))]

@@ -31,7 +31,7 @@ class SlotOptions:
     prompt: Prompt | None = None
     first_step: int = 0  # where in the random stream a resumed call starts
     controls: Controls = field(default_factory=Controls)
-    twin: int | None = None  # the slot for the second row of a guided call
+    negative_slot: int | None = None  # of a guided call: it runs under the negative condition
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,13 @@ class LmEngine:
 
     def reset(self, slot: int, options: SlotOptions) -> Preparation | None:
         sampling = options.sampling
-        for own in [slot] if options.twin is None else [slot, options.twin]:
+        for own in [slot] if options.negative_slot is None else [slot, options.negative_slot]:
             for cache in self._state:
                 (cache.fill if self._full_window else cache.reset)(own)
         self._delays.reset(slot)
-        self._controls.reset(slot, options.controls, sampling.text_temperature, options.twin)
+        self._controls.reset(
+            slot, options.controls, sampling.text_temperature, options.negative_slot
+        )
         self._temperatures[slot] = sampling.text_temperature, sampling.temperature
         self._top_ks[slot] = sampling.text_top_k, sampling.top_k
         self._generators[slot] = np.random.PCG64(options.seed).advance(
@@ -129,8 +131,8 @@ class LmEngine:
             tokens, drawn = self._delays.follow(slot, *_stack(frames))
             self._controls.record(np.full(len(frames), slot), drawn[:, 0])
             self._prefiller.advance(slot, torch.from_numpy(tokens))
-            if (twin := self._controls.twins.get(slot)) is not None:
-                self._prefiller.advance(twin, torch.from_numpy(tokens), is_contrary=True)
+            if (negative_slot := self._controls.negative_slots.get(slot)) is not None:
+                self._prefiller.advance(negative_slot, torch.from_numpy(tokens), is_negative=True)
 
     def step(
         self, slots: Sequence[int], frames: Sequence[Sequence[Input]]
@@ -143,7 +145,7 @@ class LmEngine:
         inputs = [tokens, self._temperatures[index], self._top_ks[index], uniforms, forced]
         if guided := self._controls.guided_rows(slots):
             inputs = [np.concatenate([array, array[guided]]) for array in inputs]
-        rows = [*slots, *(self._controls.twins[slots[row]] for row in guided)]
+        rows = [*slots, *(self._controls.negative_slots[slots[row]] for row in guided)]
         outputs = self._stepper(rows, *inputs, *self._controls.inputs(index, guided))
         drawn, pauses = (output[: len(slots)] for output in outputs)
         self._controls.record(index, drawn[:, 0])

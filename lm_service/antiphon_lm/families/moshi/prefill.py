@@ -63,7 +63,7 @@ class Prefiller:
 
     @torch.inference_mode()
     def advance(
-        self, slot: int, tokens: Tensor, embeddings: Tensor | None = None, is_contrary: bool = False
+        self, slot: int, tokens: Tensor, embeddings: Tensor | None = None, is_negative: bool = False
     ) -> None:
         """Takes a slot through tokens [steps, streams]. Any embeddings replace the first ones."""
         temporal, device, cache = self._model.temporal, self._model.placement.device, self._state[0]
@@ -72,7 +72,7 @@ class Prefiller:
         while start < len(tokens):
             most = min(len(tokens) - start, max(cache.shape.max_steps, unfilled - start))
             part = slice(start, start := start + prefill.step_length(device, most))
-            x = temporal.embed(tokens[part].to(device), int(is_contrary))
+            x = temporal.embed(tokens[part].to(device), int(is_negative))
             if embeddings is not None:
                 x[: len(embeddings[part])] = embeddings[part]
             temporal.advance(self._state, rows, x[None])

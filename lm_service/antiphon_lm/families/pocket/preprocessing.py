@@ -33,8 +33,8 @@ class TextPreprocessor:
         """`vocabulary` is the size that the tokenizer must have, if that is known."""
         self.encode = _load_tokenizer(tokenizer, vocabulary)
         self.language = language or variant.language
-        self._wording = variant.wording
-        self._table = str.maketrans(dict(variant.wording.replacements))
+        self._wording = variant.text_format
+        self._table = str.maketrans(dict(variant.text_format.replacements))
 
     def reading(self, config: SpeakConfig) -> Reading:
         """How a stream's text is to be read. Options that only Kyutai TTS has are refused."""

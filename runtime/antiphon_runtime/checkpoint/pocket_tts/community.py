@@ -17,8 +17,8 @@ from antiphon_runtime.checkpoint.pocket_tts.detection import (
 from antiphon_runtime.checkpoint.pocket_tts.published import GATED, UNGATED
 from antiphon_runtime.checkpoint.pocket_tts.variants import (
     VARIANTS,
+    TextFormat,
     Variant,
-    Wording,
 )
 from antiphon_runtime.checkpoint.repository import HUB_FILE, File, Folder, Repository
 from antiphon_runtime.languages import Language, language_named_in
@@ -65,7 +65,7 @@ class ModelYaml:
             if not (isinstance(old, str) and len(old) == 1 and isinstance(new, str)):
                 raise StartupError(f"{self.file}: replace_characters must map characters to text")
         semicolons = {";": ","} if self._get("remove_semicolons", False) else {}
-        wording = Wording(
+        text_format = TextFormat(
             semicolons | replacements,
             pads_short_text=self._get("pad_with_spaces_for_short_inputs", False),
             capitalizes=self._get("capitalize_first_letter", True),
@@ -76,7 +76,7 @@ class ModelYaml:
         return Variant(
             name=repository if repository in VARIANTS or stem == "config" else stem,
             language=self._language(),
-            wording=wording,
+            text_format=text_format,
             is_small=self._get("mimi.decoder_transformer.context", 250) == 50,
             is_pointwise=self._get("flow_lm.flow.type", "lsd") == "pointwise",
             end_threshold=self._get("default_eos_threshold", -4.0),

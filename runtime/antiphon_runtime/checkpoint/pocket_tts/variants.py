@@ -37,7 +37,7 @@ _AS_COMMAS = {"french": ";:", "german": f";{_EM_DASH}"}  # beside the en dash
 
 
 @dataclass(frozen=True)
-class Wording:
+class TextFormat:
     """The form of the text that a model was trained on."""
 
     replacements: Mapping[str, str]  # of single characters
@@ -52,7 +52,7 @@ class Variant:
 
     name: str  # such as `english` or `french_24l`
     language: str = "english"  # a name or a code; empty if it is not known
-    wording: Wording = Wording({})
+    text_format: TextFormat = TextFormat({})
     is_small: bool = False  # whether its decoder has the small models' heads and window
     is_pointwise: bool = False  # whether a head without time embeddings adds to its noise
     end_threshold: float = -4.0
@@ -69,7 +69,9 @@ class Variant:
         return Variant(
             name,
             language,
-            Wording(_replacements(language, is_small), pads_short_text=name == "english_2026-01"),
+            TextFormat(
+                _replacements(language, is_small), pads_short_text=name == "english_2026-01"
+            ),
             is_small,
             is_pointwise=name.startswith("english_2m_"),
             end_threshold=-1.0 if is_small else -4.0,

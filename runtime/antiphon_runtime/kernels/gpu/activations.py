@@ -1,4 +1,4 @@
-"""The residual with the norm, and the gate, each in one pass. The twins are in `activations`."""
+"""The residual with the norm, and the gate, each in one pass. References: `activations`."""
 
 import torch
 import triton

@@ -3,7 +3,7 @@
 `write` rotates the step's queries and keys, and adds to the ring. In `read`, a program takes one
 head for a tile of a row's steps, so a prefill reads the ring once for each tile. When that makes
 too few programs to fill a GPU, several share out the keys, and `join` adds up their parts.
-The twin is `MaskedAttention`.
+The reference is `MaskedAttention`.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""Attention to shared blocks, which are read in place. The twin is in `block_attention`."""
+"""Attention to shared blocks, which are read in place. The reference is in `block_attention`."""
 
 import torch
 import triton

@@ -1,4 +1,4 @@
-"""One step of the depth transformer's attention in one kernel. The twin is in `depth_attention`."""
+"""One step of the depth transformer's attention. The reference is in `depth_attention`."""
 
 import triton
 import triton.language as tl

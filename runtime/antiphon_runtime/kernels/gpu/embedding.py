@@ -1,4 +1,4 @@
-"""Sums the streams' embeddings as it looks them up. The twin is in `embedding`."""
+"""Sums the streams' embeddings as it looks them up. The reference is in `embedding`."""
 
 import torch
 import triton

@@ -1,4 +1,4 @@
-"""A product with 8- or 4-bit weights, widened in registers. The twin is `PlainQuantizedLinear`."""
+"""A product with 8- or 4-bit weights, widened in registers. Reference: `PlainQuantizedLinear`."""
 
 import torch
 import triton

@@ -1,4 +1,4 @@
-"""Draws a token for each row without sorting. The twin is the LM's `Sampler`."""
+"""Draws a token for each row without sorting. The reference is the LM's `Sampler`."""
 
 import torch
 import triton

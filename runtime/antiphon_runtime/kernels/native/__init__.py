@@ -1,6 +1,6 @@
 """CPU kernels in C, for the work that PyTorch would spread over many passes through memory.
 
-They are built at installation if there is a compiler. Without them, their twins run instead.
+They are built at installation if there is a compiler. Without them, their references run instead.
 """
 
 import ctypes

@@ -1,5 +1,5 @@
 // Rotary embedding, cache write and sliding-window attention in one pass. Each slot's ring is read
-// in place, in its stored type, and only where it is filled. The twin is `MaskedAttention`.
+// in place, in its stored type, and only where it is filled. The reference is `MaskedAttention`.
 #include <math.h>
 
 #include "simd.h"
@@ -63,7 +63,7 @@ INLINE void rotate(float *out, const float *x, const float *rotation, int64_t si
   }
 }
 
-// The Hadamard transform of each block of a query or a key. The twin is in `hadamard.py`.
+// The Hadamard transform of each block of a query or a key. The reference is in `hadamard.py`.
 __attribute__((noinline)) static void mix_channels(float *x, int64_t size) {
   const int64_t block = size % MIXED_CHANNELS ? size & -size : MIXED_CHANNELS, half = block / 2;
   const float scale = 1 / sqrtf(block);
@@ -340,7 +340,7 @@ INLINE void block_task(const BlockJob *job, int64_t task) {
 }
 FOR_EACH_CPU(block_task)
 
-// Cross-attention, which neither rotates nor writes. The twin is in `block_attention.py`.
+// Cross-attention, which neither rotates nor writes. The reference is in `block_attention.py`.
 void attend_to_blocks(float *out,              // [rows, steps, heads, head_dim]
                       const float *queries,    // the same
                       const char *ring,        // [2, pool, heads, capacity, head_dim]
@@ -376,7 +376,7 @@ INLINE void frame_task(const FrameJob *job, int64_t task) {
 }
 FOR_EACH_CPU(frame_task)
 
-// One step of the depth transformer's attention. The twin is in `depth_attention.py`.
+// One step of the depth transformer's attention. The reference is in `depth_attention.py`.
 void attend_in_frame(float *out,        // [rows, heads, head_dim]
                      float *cache,      // [2, rows, heads, steps, head_dim]
                      const float *qkv,  // [rows, 3, heads, head_dim]

@@ -1,5 +1,5 @@
 // Residual vector quantisation: finds the nearest centroid in each of a chain of codebooks. The
-// twin is `PlainSearch`.
+// reference is `PlainSearch`.
 //
 // Every centroid is scored with its 8-bit copy, which is a quarter of the reading. The rounding
 // can move a score only so far, so the few centroids that may still be the nearest are then

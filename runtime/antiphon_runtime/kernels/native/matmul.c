@@ -1,5 +1,5 @@
 // A matrix product for x86, with float or integer weights. It reads each weight once, and folds in
-// the small operations around it. The twins are `PlainLinear` and `PlainQuantizedLinear`.
+// the small operations around it. The references are `PlainLinear` and `PlainQuantizedLinear`.
 //
 // For integer weights each input row is scaled to 16 bits. Reading the weights is what takes the
 // time, so the second byte is nearly free, and it stops an outlier channel from rounding all the

@@ -1,5 +1,5 @@
 // Readies the input of a causal convolution in one pass: each slot's earlier input, and then the
-// new, activated. The twin is `plain_signal`.
+// new, activated. The reference is `plain_signal`.
 #include <stdbool.h>
 
 #include "simd.h"

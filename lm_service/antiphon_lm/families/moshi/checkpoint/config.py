@@ -31,7 +31,7 @@ class Conditioner:
     name: str
     shape: tuple[int, int]
     row: int
-    contrary_row: int | None  # the condition that guidance steers away from
+    negative_row: int | None  # the condition that guidance steers away from
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class LmConfig:
 
     @property
     def has_guidance(self) -> bool:
-        return self.conditioner is not None and self.conditioner.contrary_row is not None
+        return self.conditioner is not None and self.conditioner.negative_row is not None
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
@@ -152,7 +152,7 @@ def _parse_schedule(fields: Fields, steps: int) -> tuple[int, ...]:
 
 
 def _parse_conditioner(
-    fields: Fields, value: str, contrary: str, name: str = "description"
+    fields: Fields, value: str, negative: str, name: str = "description"
 ) -> Conditioner | None:
     if not fields.has("conditioners"):
         return None
@@ -167,7 +167,7 @@ def _parse_conditioner(
         fuser.refuse("sum", f"must be [{name!r}]")
     fuser.require_unused("prepend", "cross", "cross_attention_pos_emb")
     fuser.ignore("cross_attention_pos_emb_scale")
-    rows = values.index(value), values.index(contrary) if contrary in values[:bins] else None
+    rows = values.index(value), values.index(negative) if negative in values[:bins] else None
     return Conditioner(name, (bins + 1, table.integer("dim")), *rows)
 
 

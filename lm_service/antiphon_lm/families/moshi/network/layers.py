@@ -58,8 +58,8 @@ class FusedLayer:
 
     def __call__(self, x: Tensor, attend: Function, branch: Branch | None = None) -> Tensor:
         mixed = attend(self._qkv.after_norm(x, self._attention_norm, self._eps))
-        x = self._attention_out.onto(x, mixed, gated=False)
+        x = self._attention_out.plus_residual(x, mixed, gated=False)
         if branch:
             x = torch.add(*branch(x, None))
         hidden = self._widen.after_norm(x, self._feedforward_norm, self._eps)
-        return self._narrow.onto(x, hidden, gated=True)
+        return self._narrow.plus_residual(x, hidden, gated=True)

@@ -24,11 +24,11 @@ class TextControls(NamedTuple):
 class Guidance(NamedTuple):
     """Classifier-free guidance. A guided call has two rows, and any other is paired with itself."""
 
-    is_contrary: Tensor  # [rows, 1]: 1 for the row with the condition to steer away from
+    is_negative: Tensor  # [rows, 1]: 1 for the row with the condition to steer away from
     usual_row: Tensor  # [rows]: of the row's pair
-    contrary_row: Tensor  # [rows]
+    negative_row: Tensor  # [rows]
     strength: Tensor  # [rows, 1]
 
     def apply(self, logits: Tensor) -> Tensor:
         """Gives both rows of a pair the same logits, and so the same draw."""
-        return torch.lerp(logits[self.contrary_row], logits[self.usual_row], self.strength)
+        return torch.lerp(logits[self.negative_row], logits[self.usual_row], self.strength)

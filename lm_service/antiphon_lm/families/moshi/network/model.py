@@ -60,7 +60,7 @@ class LanguageModel:
                 logits = text.apply(logits)
             return samplers[min(stream, 1)](logits, uniforms[:, stream], forced[:, stream])
 
-        return self.predict(state, rows, tokens, draw, *[guidance.is_contrary] if guidance else [])
+        return self.predict(state, rows, tokens, draw, *[guidance.is_negative] if guidance else [])
 
     def predict(
         self,
@@ -68,10 +68,10 @@ class LanguageModel:
         rows: Rows,
         tokens: Tensor,
         draw: Callable[[Tensor, int], Tensor],
-        *is_contrary: Tensor,
+        *is_negative: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """The step, with each stream's token chosen by `draw(logits, stream)`."""
-        context = self.temporal(state, rows, tokens[:, None], *is_contrary)[:, 0]
+        context = self.temporal(state, rows, tokens[:, None], *is_negative)[:, 0]
         drawn = [draw(self.text_head(context), 0)]
         if self._depth:
             drawn += self._depth(context, drawn[0], lambda logits, step: draw(logits, 1 + step))

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from antiphon_runtime.devices.placement import Placement
-from antiphon_runtime.kernels.trials import chosen_once, noise, triton_or_twin
+from antiphon_runtime.kernels.trials import noise, triton_or_reference
 from antiphon_runtime.scheduling.rows import Rows
 
 # Makes a step's sampler from the arguments of `Sampler`.
@@ -64,7 +65,7 @@ class Sampler:
         return drawn if self._none_greedy else torch.where(self._greedy, logits.argmax(1), drawn)
 
 
-@chosen_once
+@cache
 def best_sampler(placement: Placement, vocabulary: int) -> SamplerKernel:
     def trial(kernel: SamplerKernel) -> Tensor:
         temperature, top_k, uniform, forced = (
@@ -80,4 +81,4 @@ def best_sampler(placement: Placement, vocabulary: int) -> SamplerKernel:
         rows = Rows(torch.arange(5, device=placement.device), fixed=True)
         return kernel(rows, temperature, top_k, vocabulary)(logits, uniform, forced)
 
-    return triton_or_twin("sampling:TritonSampler", Sampler, placement, trial)
+    return triton_or_reference("sampling:TritonSampler", Sampler, placement, trial)

@@ -76,17 +76,17 @@ class Embeddings:
         if config.kind.end_token is not None:  # drawn too early, it must read as padding
             text = self._sum.tables[0]
             text[config.kind.end_token] = text[config.special_tokens.padding]
-        self._conditions = None  # [1 or 2, dim]: the usual one, and any that is its contrary
+        self._conditions = None  # [1 or 2, dim]: the usual one, and any negative one
         if conditioner := config.conditioner:
             parts = weights.under(conditioner_prefix(conditioner))
             table, projection = parts.exact("embed.weight"), parts.exact("output_proj.weight")
-            rows = (row for row in (conditioner.row, conditioner.contrary_row) if row is not None)
+            rows = (row for row in (conditioner.row, conditioner.negative_row) if row is not None)
             self._conditions = torch.stack([projection @ table[row] for row in rows])
 
-    def __call__(self, tokens: Tensor, contrary: Tensor | int = 0) -> Tensor:
-        """Maps tokens [..., streams] to [..., dim]. `contrary` [...] is 1 for that condition."""
+    def __call__(self, tokens: Tensor, negative: Tensor | int = 0) -> Tensor:
+        """Maps tokens [..., streams] to [..., dim]. `negative` [...] is 1 for that condition."""
         x = self._sum(tokens)
-        return x if self._conditions is None else x.add_(self._conditions[contrary])
+        return x if self._conditions is None else x.add_(self._conditions[negative])
 
 
 class TemporalTransformer:
