@@ -52,7 +52,7 @@ class EncodeStream(_CodecStream):
 
     async def _configure(self, server: Server) -> codec_pb2.CodecConfig:
         config = await super()._configure(server)
-        config.encodes_only = not (self._lm and self._lm.output_codebooks)
+        config.encodes_only = bool(self._lm and not self._lm.output_codebooks)
         return config
 
     async def send_all(self, frames: AsyncGenerator[Samples, None]) -> None:

@@ -1,5 +1,6 @@
 """Sliding-window attention over a ring of keys and values that each slot owns."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 
@@ -12,7 +13,11 @@ from antiphon_runtime.kernels import native
 from antiphon_runtime.kernels.hadamard import mix_channels
 from antiphon_runtime.kernels.operand import Operand
 from antiphon_runtime.kernels.ring import AttentionShape, Ring, decode, encode, encode_history
-from antiphon_runtime.kernels.trials import chosen_once, noise, triton_or_twin, warn_of_fallback
+from antiphon_runtime.kernels.trials import (
+    noise,
+    triton_or_reference,
+    warn_of_fallback,
+)
 from antiphon_runtime.scheduling.rows import Rows
 
 
@@ -58,11 +63,12 @@ class AttentionCache:
             tensor[:, slot, :, :filled] = saved
         self.positions[slot] = filled
 
-    def fill(self, slot: int) -> None:
-        """Fills a slot's whole window with zeros, so a benchmark need not run for minutes first."""
-        self.positions[slot] = self.shape.capacity
+    def fill(self, slot: int, share: float = 1) -> None:
+        """Fills a share of a slot's window with zeros, to time the steps of a long call at once."""
+        self.reset(slot)
+        self.positions[slot] = filled = int(share * self.shape.capacity)
         self.reset(slot)  # writing the zeros commits the pages
-        self.positions[slot] = self.shape.capacity
+        self.positions[slot] = filled
 
     def advance(self, rows: Rows, steps: int) -> "Attention":
         """Moves the rows on by `steps` positions, and plans their attention for every layer."""
@@ -194,7 +200,7 @@ class FilledAttention(MaskedAttention):
         return torch.cat(mixed)
 
 
-@chosen_once
+@functools.cache
 def best_attention(
     placement: Placement, heads: int, head_dim: int, group: int = 1
 ) -> type[Attention]:
@@ -222,6 +228,6 @@ def best_attention(
             [run(kernel, context, steps) for context in (70, 512) for steps in (1, 20)]
         )
 
-    chosen = triton_or_twin("attention:TritonAttention", MaskedAttention, placement, trial)
+    chosen = triton_or_reference("attention:TritonAttention", MaskedAttention, placement, trial)
     torch.cuda.empty_cache()  # of the trial's rings, which no memory plan counts
     return chosen

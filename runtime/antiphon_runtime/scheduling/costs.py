@@ -51,8 +51,8 @@ class StepCosts:
         rows = 1
         while rows < engine.slots and (rows == 1 or many < _LONG_ENOUGH):
             rows = min(4 * rows, engine.slots)
-            many = seconds(engine.rehearse(range(rows), is_full=False))
-        full = seconds(engine.rehearse(range(rows), is_full=True))
+            many = seconds(engine.rehearse([*range(rows)], is_full=False))
+        full = seconds(engine.rehearse([*range(rows)], is_full=True))
         per_frame = min(max(many - one, 0.01 * one) / max(rows - 1, 1), one)
         return cls(one - per_frame, per_frame, max(0, full - many) / rows, engine.window_frames)
 

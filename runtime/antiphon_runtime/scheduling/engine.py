@@ -1,8 +1,9 @@
 """What the batcher asks of a model."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 Options = TypeVar("Options")
 Frame = TypeVar("Frame")
@@ -42,16 +43,17 @@ class Engine(Protocol[_Options, _Frame, _Answer]):
         """Runs a known good step in a slot, and raises if the device fails it."""
 
 
-@runtime_checkable
-class Rehearsing(Protocol):
+class Rehearsing(ABC):
     """An engine whose steps can be timed at any size. Of any other, only `self_test` is timed."""
 
-    @property
-    def window_frames(self) -> int:
-        """How many frames fill a stream's attention window."""
+    window_frames: float  # after which a stream's steps get no slower
 
+    @abstractmethod
     def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
         """Readies the slots, with empty or full windows, and gives a known good step for them."""
+
+    def self_test(self, slot: int) -> None:
+        self.rehearse([slot], is_full=False)()
 
 
 @dataclass(frozen=True)

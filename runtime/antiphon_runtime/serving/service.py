@@ -86,7 +86,9 @@ class Service(ABC):
         """One line for the operator on what was loaded."""
         model, slots = self.model, max(pool.total for pool in self.pools.values())
         self.state.hear_neighbours()
-        callers = min(slots, *(pool.admission.room for pool in self.pools.values()))
+        callers = min(
+            slots, next(iter(self.pools.values())).admission.room
+        )  # a call's first stream
         pace = f"about {callers} live callers stay on time" if callers > 0 else _TOO_SLOW
         facts = [f"{model.name}, {model.placement}, {slots} slots", pace, model.remark()]
         return "; ".join(filter(None, facts))

@@ -1,7 +1,7 @@
 """Mimi's two directions as the batcher's engines. A stream's one option is its codebook count."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -9,13 +9,14 @@ from torch import Tensor
 from antiphon.frames import Codes, Samples, silence
 from antiphon_codec.families.mimi.model import Mimi
 from antiphon_codec.network.stacks import MAX_STEP_FRAMES, step_sizes
+from antiphon_runtime.scheduling.engine import Rehearsing
 from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.scheduling.stepper import Array, StepperFactory, make_stepper, pool_size
 
 _USUAL_CODEBOOKS = (8, 16)  # Moshi's and Hibiki 2B's; speech-to-text takes them all
 
 
-class EncoderEngine:
+class EncoderEngine(Rehearsing):
     bulk_frames = MAX_STEP_FRAMES
 
     def __init__(self, mimi: Mimi, slots: int, stepper: StepperFactory = make_stepper) -> None:
@@ -23,6 +24,7 @@ class EncoderEngine:
         self.slots = slots
         self._mimi = mimi
         self._state = mimi.encoder.new_state(pool_size(slots))
+        self.window_frames = self._state.window_frames
         self._codebooks = np.ones(slots, dtype=np.int64)
         self._stepper = stepper(self._encode, slots, device)
         # A step quantises only as deep as its streams ask. On a GPU each depth has its graphs.
@@ -38,9 +40,10 @@ class EncoderEngine:
         self._state.reset(slot)
         self._codebooks[slot] = options
 
-    def self_test(self, slot: int) -> None:
-        self.reset(slot, 1)
-        self.step([slot], [list(silence(1))])
+    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
+        self._state.rehearse(slots, is_full)
+        self._codebooks[slots] = min(_USUAL_CODEBOOKS[-1], self._mimi.config.codebooks)
+        return lambda: self.step(slots, [list(silence(1))] * len(slots))
 
     def step(self, slots: Sequence[int], frames: Sequence[Sequence[Samples]]) -> list[list[Codes]]:
         codebooks = self._codebooks[slots]
@@ -53,13 +56,14 @@ class EncoderEngine:
         return (self._mimi.encode(self._state, rows, pcm, depth.shape[1]),)
 
 
-class DecoderEngine:
+class DecoderEngine(Rehearsing):
     bulk_frames = MAX_STEP_FRAMES
 
     def __init__(self, mimi: Mimi, slots: int, stepper: StepperFactory = make_stepper) -> None:
         self.slots = slots
         self._mimi = mimi
         self._state = mimi.decoder.new_state(pool_size(slots))
+        self.window_frames = self._state.window_frames
         self._stepper = stepper(self._decode, slots, mimi.placement.device)
         for frames, rows in step_sizes(slots):
             self._stepper.warm_up(self._no_codes(1, frames), max_rows=rows)
@@ -67,9 +71,9 @@ class DecoderEngine:
     def reset(self, slot: int, options: int) -> None:
         self._state.reset(slot)
 
-    def self_test(self, slot: int) -> None:
-        self.reset(slot, 1)
-        self.step([slot], [[np.zeros(1, dtype=np.int64)]])
+    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
+        self._state.rehearse(slots, is_full)
+        return lambda: self.step(slots, [[np.zeros(1, dtype=np.int64)]] * len(slots))
 
     def step(self, slots: Sequence[int], frames: Sequence[Sequence[Codes]]) -> list[list[Samples]]:
         codes = self._no_codes(len(slots), len(frames[0]))

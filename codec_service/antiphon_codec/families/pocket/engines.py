@@ -1,6 +1,6 @@
 """The latent codec's two directions as the batcher's engines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from antiphon.frames import Latent, Samples, silence
 from antiphon_codec.families.pocket.model import LatentMimi
 from antiphon_codec.network.stacks import MAX_STEP_FRAMES, EncoderStack, step_sizes
+from antiphon_runtime.scheduling.engine import Rehearsing
 from antiphon_runtime.scheduling.stepper import StepperFactory, make_stepper, pool_size
 
 _FADE_IN = np.linspace(0, 1, 120, dtype=np.float32)
@@ -44,7 +45,7 @@ class VoiceEncoder:
         return [list(row) for row in latents]
 
 
-class LatentDecoder:
+class LatentDecoder(Rehearsing):
     bulk_frames = MAX_STEP_FRAMES
 
     def __init__(
@@ -52,6 +53,7 @@ class LatentDecoder:
     ) -> None:
         self.slots = slots
         self._state = state = mimi.decoder.new_state(pool_size(slots))
+        self.window_frames = state.window_frames
         self._stepper = stepper(
             lambda rows, latents: (mimi.decode(state, rows, latents),), slots, mimi.placement.device
         )
@@ -62,8 +64,9 @@ class LatentDecoder:
     def reset(self, slot: int, options: None) -> None:
         self._state.reset(slot)
 
-    def self_test(self, slot: int) -> None:
-        self.step([slot], [[LatentFrame(self._zeros[0, 0], starts_piece=True)]])
+    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
+        self._state.rehearse(slots, is_full)
+        return lambda: self.step(slots, [[LatentFrame(self._zeros[0, 0], False)]] * len(slots))
 
     def step(
         self, slots: Sequence[int], frames: Sequence[Sequence[LatentFrame]]

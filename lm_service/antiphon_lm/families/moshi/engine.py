@@ -1,6 +1,6 @@
 """The LM as the batcher's engine: it adds each slot's delays, options and random stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,7 +13,7 @@ from antiphon_lm.families.moshi.delays import NO_TOKEN, DelayLines
 from antiphon_lm.families.moshi.network.model import LanguageModel
 from antiphon_lm.families.moshi.network.sampling import Sampling
 from antiphon_lm.families.moshi.prefill import Prefiller, Prompt
-from antiphon_runtime.scheduling.engine import Preparation
+from antiphon_runtime.scheduling.engine import Preparation, Rehearsing
 from antiphon_runtime.scheduling.stepper import (
     PlainStepper,
     StepperFactory,
@@ -31,7 +31,7 @@ class SlotOptions:
     prompt: Prompt | None = None
     first_step: int = 0  # where in the random stream a resumed call starts
     controls: Controls = field(default_factory=Controls)
-    twin: int | None = None  # the slot for the second row of a guided call
+    negative_slot: int | None = None  # of a guided call: it runs under the negative condition
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Generated:
     pause: list[float]
 
 
-class LmEngine:
+class LmEngine(Rehearsing):
     """Steps a Moshi-family model for the batcher.
 
     A slot's first step only primes the model. Its input is the prompt's last frame, and without a
@@ -70,6 +70,7 @@ class LmEngine:
     ) -> None:
         config = model.config
         self.slots = slots
+        self.window_frames = 1 if full_window else config.context
         self._full_window = full_window
         self._state = model.new_state(pool_size(slots))
         self._prefiller = Prefiller(model, self._state, prompt_cache_bytes)
@@ -100,11 +101,13 @@ class LmEngine:
 
     def reset(self, slot: int, options: SlotOptions) -> Preparation | None:
         sampling = options.sampling
-        for own in [slot] if options.twin is None else [slot, options.twin]:
+        for own in [slot] if options.negative_slot is None else [slot, options.negative_slot]:
             for cache in self._state:
                 (cache.fill if self._full_window else cache.reset)(own)
         self._delays.reset(slot)
-        self._controls.reset(slot, options.controls, sampling.text_temperature, options.twin)
+        self._controls.reset(
+            slot, options.controls, sampling.text_temperature, options.negative_slot
+        )
         self._temperatures[slot] = sampling.text_temperature, sampling.temperature
         self._top_ks[slot] = sampling.text_top_k, sampling.top_k
         self._generators[slot] = np.random.PCG64(options.seed).advance(
@@ -115,9 +118,12 @@ class LmEngine:
         tokens, _ = self._delays.follow(slot, prompt.heard[:-1], prompt.own[1:])
         return self._prefiller.start(slot, prompt, tokens)
 
-    def self_test(self, slot: int) -> None:
-        self.reset(slot, self._default_options)
-        self.step([slot], [[self._unforced]])
+    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
+        for slot in slots:
+            self.reset(slot, self._default_options)
+            for cache in self._state:
+                cache.fill(slot, is_full)
+        return lambda: self.step(slots, [[self._unforced]] * len(slots))
 
     def replay(self, slot: int, frames: Sequence[Input]) -> None:
         """Runs frames of history, whose draws are all forced, except perhaps the priming step's."""
@@ -129,8 +135,8 @@ class LmEngine:
             tokens, drawn = self._delays.follow(slot, *_stack(frames))
             self._controls.record(np.full(len(frames), slot), drawn[:, 0])
             self._prefiller.advance(slot, torch.from_numpy(tokens))
-            if (twin := self._controls.twins.get(slot)) is not None:
-                self._prefiller.advance(twin, torch.from_numpy(tokens), is_contrary=True)
+            if (negative_slot := self._controls.negative_slots.get(slot)) is not None:
+                self._prefiller.advance(negative_slot, torch.from_numpy(tokens), is_negative=True)
 
     def step(
         self, slots: Sequence[int], frames: Sequence[Sequence[Input]]
@@ -143,7 +149,7 @@ class LmEngine:
         inputs = [tokens, self._temperatures[index], self._top_ks[index], uniforms, forced]
         if guided := self._controls.guided_rows(slots):
             inputs = [np.concatenate([array, array[guided]]) for array in inputs]
-        rows = [*slots, *(self._controls.twins[slots[row]] for row in guided)]
+        rows = [*slots, *(self._controls.negative_slots[slots[row]] for row in guided)]
         outputs = self._stepper(rows, *inputs, *self._controls.inputs(index, guided))
         drawn, pauses = (output[: len(slots)] for output in outputs)
         self._controls.record(index, drawn[:, 0])

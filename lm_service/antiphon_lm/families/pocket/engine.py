@@ -1,7 +1,7 @@
 """Pocket TTS as the batcher's engine. A slot holds a voice, and speaks one piece after another."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,11 +12,12 @@ from torch import Tensor
 from antiphon.frames import Latent, frames_covering
 from antiphon_lm.families.pocket.config import CONTEXT, MAX_TOKENS
 from antiphon_lm.families.pocket.model import TtsModel, TtsState
-from antiphon_runtime.scheduling.engine import Preparation
+from antiphon_runtime.scheduling.engine import Preparation, Rehearsing
 from antiphon_runtime.scheduling.prefill import chunk_size, warm_up_lengths
 from antiphon_runtime.scheduling.stepper import StepperFactory, make_stepper, pool_size
 
 _EARLIEST_END = 6  # frames
+_USUAL_FILL = 0.25  # of the window, with a voice, a sentence and half its speech in it
 _ONE_PASS = np.array([[0, 1]])  # the flow head's schedule for pass 0 of 1
 
 
@@ -72,13 +73,14 @@ class _Progress:
     end: float = math.inf
 
 
-class TtsEngine:
+class TtsEngine(Rehearsing):
     """Steps Pocket TTS for the batcher.
 
     An input frame is None. It only asks for the next latent of the piece that `begin` gave.
     """
 
     bulk_frames = 1
+    window_frames = 1  # every piece starts again from its voice
 
     def __init__(self, model: TtsModel, slots: int, stepper: StepperFactory = make_stepper) -> None:
         device = model.placement.device
@@ -107,10 +109,13 @@ class TtsEngine:
             None if self._restore(slot, options.voice) else self._prefill_voice(slot, options.voice)
         )
 
-    def self_test(self, slot: int) -> None:
-        self._options[slot] = SpeechOptions(Voice(positions=0), temperature=0, steps=1)
-        self.begin(slot, TokenizedPiece([0], tail_frames=1, noise=np.random.default_rng(0)))
-        self.step([slot], [[None]])
+    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
+        piece = TokenizedPiece([0] * MAX_TOKENS, tail_frames=1, noise=np.random.default_rng(0))
+        for slot in slots:
+            self._options[slot] = SpeechOptions(Voice(positions=0), temperature=0, steps=1)
+            self._state.attention.fill(slot, is_full * _USUAL_FILL)
+            self._speaking[slot] = _Progress(piece, self._model.first_latent)
+        return partial(self._draw, list(slots))
 
     def begin(self, slot: int, piece: TokenizedPiece, alone: bool = True) -> bool:
         """Starts a piece: rewinds the slot to just its voice, and prefills the piece's text.
