@@ -14,6 +14,7 @@ from antiphon.wire.metadata import CALL_ID, is_call_id, new_call_id
 from antiphon_gateway.access import AccessPolicy, token_of
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.errors import http_status, without_internals
+from antiphon_gateway.intake import LARGEST_TEXT
 from antiphon_gateway.outcomes import Outcome, outcome, recording_failure
 from antiphon_gateway.routes import (
     asr,
@@ -77,7 +78,7 @@ class Gateway:
         in_progress.set_function(lambda: self.open_requests)
 
         self.app = web.Application(
-            client_max_size=int(settings.max_upload * 1e6), middlewares=[openai.routing_errors]
+            client_max_size=LARGEST_TEXT, middlewares=[openai.routing_errors]
         )
         self.app.on_response_prepare.append(self._add_headers)
         for method, path, route in _ROUTES:

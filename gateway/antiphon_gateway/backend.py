@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -36,9 +36,15 @@ class Backend:
         """The arguments for each call that the request makes."""
         return {"id": self.call_id, "model": self.model_name}
 
-    def session(self, **options: Any) -> AsyncSession:
+    @contextlib.asynccontextmanager
+    async def session(self, **options: Any) -> AsyncIterator[AsyncSession]:
         """A session for this request. Check any caller's voice with `voice_name` first."""
-        return self.services.with_options(**options)
+        async with self.services.with_options(**options) as session:
+            (note_idle := outcome.get().note_idle)(False)
+            try:
+                yield session
+            finally:
+                note_idle(True)
 
     async def model(self, call: CallKind) -> LmServiceGetInfoResponse:
         """The model that would serve this kind of call."""
@@ -52,7 +58,7 @@ class Backend:
         A model that takes the persona is preferred. Any other refuses it, unless it `is_optional`.
         """
         persona = CallOptions(voice=voice, prompt=prompt or None)
-        model = await self.session(**persona).find_model("stream", self.model_name)
+        model = await self.services.with_options(**persona).find_model("stream", self.model_name)
         if not model.output_codebooks:
             raise InvalidInput(f"{model.model} is not a dialogue model, which this route needs")
         return model, CallOptions() if is_optional and not model.HasField("personas") else persona
@@ -85,7 +91,7 @@ class Backend:
         warn, sharing = outcome.get().warnings.append, _sharing(fields)
         recording, seconds = Recording(file, track=track, channel=channel, on_warning=warn), 0.0
         await file.check_duration(self.settings.max_duration, track)
-        session = self.session(**options)
+        session = self.services.with_options(**options)
         frames = session.transcribe_frames(recording, turns=False, **sharing, **self.call)
         async with contextlib.aclosing(frames):
             async for heard in frames:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncIterator, Mapping
 from email.message import Message
 from typing import Any
@@ -12,7 +13,9 @@ from multidict import MultiDict
 
 from antiphon import Error, Idle, InvalidInput
 from antiphon_gateway.errors import TooLarge
+from antiphon_gateway.intake import INTAKE, LARGEST_TEXT
 from antiphon_gateway.outcomes import recording_failure
+from antiphon_gateway.sockets import json_object
 from antiphon_gateway.uploads import UPLOADS, Upload
 
 _LEAST_RATE = 500  # bytes a second, below which a body has stalled
@@ -21,22 +24,25 @@ _CHUNK = 1 << 16  # bytes
 
 
 @contextlib.asynccontextmanager
-async def _reading(request: web.Request, what: str) -> AsyncIterator[None]:
+async def _reading(request: web.Request, what: str, is_text: bool = False) -> AsyncIterator[None]:
     """Turns whatever goes wrong with a body into the error that its caller should see."""
     seconds = request.app[UPLOADS].settings.request_timeout
     try:
-        _check_size(request, request.content_length or 0)
+        _check_size(request, request.content_length or 0, is_text)
+        if is_text:
+            request.app[INTAKE].hold(request.protocol, request.content_length or LARGEST_TEXT)
         async with asyncio.timeout(seconds) as timeout:
             extender = asyncio.create_task(_extend_while_flowing(request, timeout, seconds))
             try:
                 yield
             finally:
                 extender.cancel()
+    except TooLarge:  # which is a ValueError too
+        raise
     except TimeoutError:
         raise Idle(f"the request's body stalled for {seconds:g} s") from None
-    except web.HTTPRequestEntityTooLarge:
-        most = request.client_max_size / 1e6
-        raise TooLarge(f"the request is too large: it may have {most:g} MB") from None
+    except web.HTTPRequestEntityTooLarge:  # text of no stated length
+        _check_size(request, math.inf, is_text=True)
     except (
         AssertionError,
         HttpProcessingError,
@@ -47,6 +53,8 @@ async def _reading(request: web.Request, what: str) -> AsyncIterator[None]:
         web.RequestPayloadError,
     ):
         raise InvalidInput(f"the request's body is not {what}") from None
+    finally:
+        request.app[INTAKE].hold(request.protocol, 0)
 
 
 async def _extend_while_flowing(
@@ -61,27 +69,33 @@ async def _extend_while_flowing(
         await asyncio.sleep(seconds / 10)
 
 
-def _check_size(request: web.Request, size: int) -> None:
-    if size > request.client_max_size:
-        raise web.HTTPRequestEntityTooLarge(request.client_max_size, size)
+def _check_size(request: web.Request, size: float, is_text: bool = False) -> None:
+    most = min(
+        request.app[UPLOADS].settings.max_upload * 1e6, LARGEST_TEXT if is_text else math.inf
+    )
+    if size > most:
+        what = "request's text" if is_text else "request"
+        raise TooLarge(f"the {what} is too large: it may have {most / 1e6:g} MB")
 
 
 async def read_form(request: web.Request, file_field: str) -> Any:
     """Parses a form. Its files are `Upload`s, as `file_field` is even if it has no file name."""
-    async with _reading(request, "a valid form"):
-        if request.content_type != "multipart/form-data":
+    is_text = request.content_type != "multipart/form-data"
+    async with _reading(request, "a valid form", is_text):
+        if is_text:
             return await request.post()
         # `post` would leave the files of a caller who hangs up to the garbage collector.
         form, parts = MultiDict[object](), await request.multipart()
         while (part := await parts.next()) is not None:
             if not isinstance(part, BodyPartReader) or len(form) == _MAX_FIELDS:
                 raise ValueError
-            form.add(*await _read_field(request, part, file_field))
+            so_far = sum(len(value) for value in form.values() if isinstance(value, str))
+            form.add(*await _read_field(request, part, file_field, so_far))
         return form
 
 
 async def _read_field(
-    request: web.Request, part: BodyPartReader, file_field: str
+    request: web.Request, part: BodyPartReader, file_field: str, text_so_far: int
 ) -> tuple[str, str | Upload]:
     headers = _parsed(part.headers)
     if not isinstance(name := headers.get_param("name", header="Content-Disposition"), str):
@@ -96,6 +110,8 @@ async def _read_field(
             await asyncio.sleep(0)  # a fast upload must not keep the loop from live callers
         else:
             text += data
+            _check_size(request, text_so_far + len(text), is_text=True)
+            request.app[INTAKE].hold(request.protocol, text_so_far + len(text))
     if file and (file.tell() or headers.get_filename()):  # a browser sends a blank field too
         file.seek(0)
         return name, file
@@ -117,10 +133,9 @@ def _parsed(headers: Mapping[str, str]) -> Message:
 
 
 async def read_json(request: web.Request) -> dict[str, Any]:
-    async with _reading(request, "a JSON object"):
-        if not isinstance(values := await request.json(), dict):
-            raise ValueError
-        return values
+    async with _reading(request, "a JSON object", is_text=True):
+        text = await request.text()
+    return json_object(text, "the request's body")
 
 
 async def read_file(request: web.Request) -> Upload:

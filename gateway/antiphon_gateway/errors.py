@@ -40,7 +40,7 @@ _STATUSES = {
     Unavailable: 503,
 }
 _STOCK_MESSAGES = {
-    Busy: "all slots are taken; try again later",
+    Busy: "the server is busy; try again later",
     Idle: "nothing came for too long, so the call was ended",
     Unavailable: "the model is unavailable; try again later",
 }

@@ -12,6 +12,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from antiphon_gateway.app import Gateway
+from antiphon_gateway.intake import INTAKE, Intake
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_gateway.uploads import UPLOADS, Uploads
 from antiphon_runtime.serving.listening import server_context
@@ -39,7 +40,7 @@ class Site:
             return await handler(request)
 
         gateway.app.middlewares.insert(0, note_header)
-        gateway.app[UPLOADS] = Uploads(settings)
+        gateway.app[UPLOADS], gateway.app[INTAKE] = Uploads(settings), Intake()
 
     async def run(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         """Serves until it has been stopped, and has drained."""

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from antiphon.frames import Samples
 
 SPEECH_GAP = 12  # frames of silence that end a stretch of the model's speech; a breath is shorter
 
+_SLICE = 1 << 16  # bytes
 _QUIETEST_SPEECH = 10 ** (-45 / 10)  # mean square; full scale is 1
 
 
@@ -26,12 +28,14 @@ class LineReader:
     def seconds(self) -> float:
         return self._framer.seconds
 
-    def read(self, payload: object, encoding: Encoding) -> Samples:
-        """The frames [n, 1920] that this payload completes."""
+    def read(self, payload: object, encoding: Encoding) -> Iterator[Samples]:
+        """The frames [n, 1920] that this payload completes, a few seconds at a time."""
         if encoding not in self._readers:
             self._readers[encoding] = BlockReader(encoding)
-        samples = self._readers[encoding].read(_from_base64(payload))
-        return self._framer.push(samples, default_rate(encoding))
+        data = _from_base64(payload)
+        for start in range(0, len(data), _SLICE):
+            samples = self._readers[encoding].read(data[start : start + _SLICE])
+            yield self._framer.push(samples, default_rate(encoding))
 
     def flush(self) -> Samples:
         """What is held back, as frames padded with zeros."""

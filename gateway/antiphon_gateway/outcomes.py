@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -21,6 +21,7 @@ class Outcome:
     status: int = 499  # stays 499 if the caller hangs up first
     error: str | None = None
     warnings: list[str] = field(default_factory=list)  # about an upload, for its caller
+    note_idle: Callable[[bool], None] = lambda _: None  # told when a socket has no call
 
     def fail(self, status: int, error: str) -> None:
         """Records the first failure, as a later one is only its public wording."""

@@ -5,22 +5,26 @@ import json
 import numpy as np
 import pytest
 
+from antiphon_cli.load.callers import Outcome
 from antiphon_cli.load.trials import Trial, capacity, search
 from helpers import MOSHI, SPEECH_FILE, STT_VAD, antiphon, assert_fails
 
 
 def test_a_trial_counts_late_and_abandoned_frames_and_drift():
-    steady, slipping = [0.02] * 100, np.linspace(0.02, 0.12, 100).tolist()
-    assert Trial.of([steady] * 2, 100, 160) == Trial(2, 20, 20, 0, 200, 0, real_time=True)
-    assert Trial.of([[*steady[:97], 0.2]], 100, 160).late_frames == 3
-    drifting = Trial.of([slipping], 100, 160)
+    steady, refused = Outcome(0.05, latencies=[0.02] * 100), Outcome(0.003, is_refused=True)
+    assert Trial.of([steady, steady, refused], 100, 160) == Trial(
+        3, 1, 3, 50, 20, 20, 0, 200, 0, True
+    )
+    assert not Trial.of([refused], 100, 160).real_time
+    assert Trial.of([Outcome(latencies=[0.02] * 97 + [0.2])], 100, 160).late_frames == 3
+    drifting = Trial.of([Outcome(latencies=np.linspace(0.02, 0.12, 100).tolist())], 100, 160)
     assert (drifting.late_frames, drifting.real_time) == (0, False)
     assert drifting.drift_ms == pytest.approx(80, abs=1)
 
 
 @pytest.mark.parametrize(("holds", "slots"), [(0, 8), (1, 1), (5, 64), (100, 64), (300, 1024)])
 def test_the_search_finds_the_capacity_to_within_a_tenth(holds, slots):
-    trials = list(search(lambda n: Trial(n, 0, 0, 0, 0, 0, n <= holds), slots))
+    trials = list(search(lambda n: Trial(n, *[0] * 8, n <= holds), slots))
     assert 0.9 * min(holds, slots) <= capacity(trials) <= min(holds, slots)
     assert len(trials) <= 14
 
@@ -51,13 +55,18 @@ def test_bench_serves_random_weights_and_sees_frames_that_are_late(tmp_path, mon
         1,
     ]
     lines = antiphon("bench", "--random", "small", *flags).stdout.splitlines()
-    assert lines[1].split()[::3] == ["1", "5/5"]
+    assert lines[1].split()[::6] == ["1", "5/5"]
     assert lines[2] == "small, int4 on cpu, full window: 0 callers stayed in real time"
 
 
-def test_bench_refuses_what_it_cannot_do(servers):
+def test_bench_counts_the_callers_that_the_codec_alone_refuses(servers):
+    flags = ["--callers", 11, "--seconds", 0.4, "--json", "--codec-only", "--codec", servers.codec]
+    (trial,) = json.loads(antiphon("bench", *flags).stdout)["trials"]
+    assert (trial["refused"], trial["frames"]) == (3, 8 * 5)
+
+
+def test_bench_refuses_what_it_cannot_do():
     assert_fails(antiphon("bench", "--callers", "0"), "counts above 0")
-    assert_fails(antiphon("bench", "--callers", 9, *servers.flags), "room for 8")
 
 
 def test_verify_shows_that_fewer_bits_stray_further():

@@ -169,7 +169,7 @@ def test_a_full_server_gets_each_protocols_own_error(web, running):
         assert closing_of(f"{web('demo')}/twilio", twilio_start())[0] == 1013
         (error,) = talk(f"{web(POCKET_TTS)}/api/tts_streaming?format=PcmMessagePack")
         assert msgpack.unpackb(error) == {"type": "Error", "message": "no free channels"}
-        assert b"slots are taken" in of_kind(5, talk(f"{web('demo')}/api/chat"))[0]
+        assert b"is busy" in of_kind(5, talk(f"{web('demo')}/api/chat"))[0]
         assert asr(web("demo-stt"), []) == [{"type": "Error", "message": "no free channels"}]
         response = requests.post(
             f"{web('demo-stt')}/v1/audio/transcriptions", files={"file": DEMO_CLIP.read_bytes()}
@@ -212,8 +212,8 @@ def test_a_lost_connection_or_too_large_a_message_frees_the_slots(
             await asyncio.to_thread(wait_until, lambda: not any(running(model).taken_slots()), 20)
 
     asyncio.run(vanish())
-    # The rest of the message may reset the connection before the close frame is read.
-    assert closing_of(web(model) + path, [*messages, " " * (5 << 20)])[0] in (1009, 1006)
+    code, reason = closing_of(web(model) + path, [*messages, " " * (23 << 20)])
+    assert code == 1009 and "it may have" in reason
     running(model).wait_until_empty()
 
 

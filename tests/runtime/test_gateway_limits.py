@@ -1,5 +1,6 @@
 """The gateway's bounds on uploads and stalled connections, and its workers."""
 
+import asyncio
 import contextlib
 import io
 import re
@@ -14,7 +15,9 @@ import pytest
 import requests
 import soundfile
 
+import wire
 from antiphon import InvalidInput
+from antiphon_gateway.intake import MOST_IDLE_SOCKETS
 from antiphon_gateway.routes import asr
 from helpers import SPEECH_FILE, STT_VAD, Feed, RawStream, free_port, gateway, wait_until
 
@@ -157,3 +160,50 @@ def test_samples_read_as_an_array_are_those_that_msgpack_reads(single, count):
         for damaged in (data[:-1], data + b"\0"):
             with pytest.raises(InvalidInput):
                 asr._unpack(damaged)
+
+
+def test_large_text_is_refused_before_it_is_read(strict):
+    for kind in ("application/json", "application/x-www-form-urlencoded"):
+        path = "/v1/audio/speech" if "json" in kind else "/tts"
+        head = f"POST {path} HTTP/1.1\r\nHost: a\r\nContent-Type: {kind}\r\n"
+        with connect(strict[0], f"{head}Content-Length: 45000000\r\n\r\n".encode()) as connection:
+            assert status(connection) == 413
+    fields = dict.fromkeys(("prompt", "model"), (None, "a" * 600000))
+    assert requests.post(strict[0] + UPLOADS[1], files=fields).status_code == 413
+    chunked = requests.post(f"{strict[0]}/v1/audio/speech", iter([b" " * 600_000] * 2))
+    assert chunked.status_code == 413
+    nested = requests.post(f"{strict[0]}/v1/audio/speech", json={"input": [[]] * 100_000})
+    assert "too many values" in nested.text
+
+
+def test_idle_sockets_and_unfinished_messages_are_bounded(strict):
+    upgrade = (
+        b"GET /v1/realtime HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: upgrade\r\n"
+        b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+    )
+
+    def opens():
+        with connect(strict[0], upgrade) as connection:
+            return status(connection) == 101
+
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(connect(strict[0], upgrade)) for _ in range(MOST_IDLE_SOCKETS)]
+        assert set(map(status, idle)) == {101} and not opens()
+        for connection in idle[:4]:  # each sends 19 of a message's 20 MiB
+            connection.sendall(b"\x81\xff" + (20 << 20).to_bytes(8) + bytes(19 << 20))
+        while b"busy" not in (data := idle[3].recv(10_000)):
+            assert data
+    wait_until(opens)
+
+
+def test_realtime_takes_fifteen_mib_of_audio_in_one_event(strict, stt):
+    append = {"type": "input_audio_buffer.append", "audio": "A" * (20 << 20)}
+
+    async def call():
+        async with wire.connect(f"{strict[0]}/v1/realtime") as socket:
+            await socket.send_json(append)
+            await asyncio.to_thread(wait_until, lambda: stt.taken_slots()[0])
+
+    stt.wait_until_empty()
+    asyncio.run(call())
+    stt.wait_until_empty()

@@ -7,11 +7,11 @@ import sys
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from antiphon import Busy, InvalidInput, Session
+from antiphon import Codec, InvalidInput, Session
 from antiphon.frames import frames_covering
 from antiphon.hosting.local import LocalServices
 from antiphon_cli.commands import options
@@ -33,6 +33,13 @@ def bench(
         str | None, Option(help="Counts to try, as 1,8,32. Default: search for the most.")
     ] = None,
     seconds: Annotated[float, Option(min=0.4, max=86_400, help="Of each trial.")] = 10,
+    spread: Annotated[float, Option(min=0, max=86_400, help="Seconds over which they come.")] = 0,
+    beside: Annotated[
+        int, Option(min=0, help="Senders with no pacing, or long texts, to run meanwhile.")
+    ] = 0,
+    codec_only: Annotated[
+        bool, Option("--codec-only", help="Encode and decode each frame, with no LM.")
+    ] = False,
     deadline: Annotated[float, Option(min=1, help="A frame is late after this many ms.")] = 160,
     audio: Annotated[Path | None, Option(help="What the callers say. Default: digits.")] = None,
     as_json: options.AsJson = False,
@@ -58,19 +65,17 @@ def bench(
         raise InvalidInput("give only one of --model, --random and the addresses of services")
     if not (model or random) and (precision or slots or full_window):
         raise InvalidInput("--precision, --slots and --full-window need --model or --random")
+    if codec_only and lm:
+        raise InvalidInput("--codec-only calls no LM, so leave out --lm")
     with contextlib.ExitStack() as stack:
         if model or random:
             flags = {"model": model or _random_checkpoint(str(random)), "precision": precision}
-            more = {"slots": slots or max(counts, default=None), "full-window": full_window}
-            stack.callback((local := LocalServices.private(flags | more)).stop)
-            codec, lm = local.addresses()["codec"], local.addresses()["lm"]
-        session, load = Session(codec, lm), Load(codec, lm, frames, frames_covering(seconds))
-        info, room = session.info().lm, _free_slots(session)
-        if max(counts, default=1) > room and "," not in f"{codec}{lm}":
-            raise Busy(
-                f"the services have room for {room} callers; ask for fewer, or raise --slots"
-            )
-
+            more = {"slots": slots, "full-window": full_window}
+            local = LocalServices.private(flags | more, ("codec", "lm")[: 2 - codec_only])
+            stack.callback(local.stop)
+            codec, lm = local.addresses()["codec"], local.addresses().get("lm")
+        load = Load(codec, lm, frames, frames_covering(seconds), codec_only, spread, beside)
+        info, room = _describe(load)
         run = partial(run_trial, load, deadline_ms=deadline)
         trials, table = [], sys.stderr if as_json else sys.stdout
         print(report.HEADING, file=table)
@@ -105,6 +110,11 @@ def _random_checkpoint(shape: str) -> Path:
     return folder
 
 
-def _free_slots(session: Session) -> int:
-    codec, lm = session.info()
-    return min(lm.slots.free, codec.decode_slots.free, codec.encode_slots.free or lm.slots.free)
+def _describe(load: Load) -> tuple[Any, int]:
+    """The model's description, and for how many callers there are slots."""
+    if load.codec_only:
+        codec = Codec(load.codec).info()
+        return codec, min(codec.encode_slots.free, codec.decode_slots.free)
+    codec, lm = Session(load.codec, load.lm).info()
+    slots = min(lm.slots.free, codec.decode_slots.free, codec.encode_slots.free or lm.slots.free)
+    return lm, max(1, slots)

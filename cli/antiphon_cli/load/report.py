@@ -7,15 +7,16 @@ from antiphon.errors import InvalidInput
 from antiphon.extras import import_extra
 from antiphon_cli.load.trials import Trial, capacity
 
-HEADING = "callers   p50 ms   p99 ms   late frames   drift ms   real time"
+HEADING = "callers  refused  within ms  first ms  p50 ms  p99 ms  late frames  drift ms  real time"
 _PLOT_TYPES = (".png", ".svg", ".pdf")
 
 
 def table_row(trial: Trial) -> str:
     late = f"{trial.late_frames}/{trial.frames}"
     return (
-        f"{trial.callers:7} {trial.p50_ms:8.1f} {trial.p99_ms:8.1f} {late:>13} "
-        f"{trial.drift_ms:10.1f} {'yes' if trial.real_time else 'no':>11}"
+        f"{trial.callers:7} {trial.refused:8} {trial.refusal_ms:10.0f} {trial.first_ms:9.0f} "
+        f"{trial.p50_ms:7.1f} {trial.p99_ms:7.1f} {late:>12} {trial.drift_ms:9.1f} "
+        f"{'yes' if trial.real_time else 'no':>10}"
     )
 
 

@@ -3,6 +3,8 @@
 A stream's result is that of its whole recording, however it is cut up.
 """
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from antiphon.frames import FRAME_SAMPLES

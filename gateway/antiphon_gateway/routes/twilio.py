@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
+from itertools import chain
 from typing import Any
 
 from aiohttp import web
@@ -76,7 +77,7 @@ async def _converse(
             if kind == "mark":
                 playback.played(_object(event, "mark").get("name"))
             elif kind == "media" and (media := _object(event, "media")).get("track") != "outbound":
-                for frame in reader.read(media.get("payload"), "mulaw"):
+                for frame in chain.from_iterable(reader.read(media.get("payload"), "mulaw")):
                     yield frame
         raise HungUp
 

@@ -76,7 +76,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
     @property
     def room(self) -> int:
         """How many more live streams it would take."""
-        on_time = max(self.admission.room, not self.admission.streams)
+        on_time = max(self.admission.room, int(not self.admission.streams))
         return min(self.free, on_time) if self.admission.is_enforced else self.free
 
     def check_room(self) -> None:

@@ -12,6 +12,7 @@ from antiphon.frames import Samples
 from antiphon.options import checked_injection
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.errors import for_caller
+from antiphon_gateway.intake import LARGEST_TEXT
 from antiphon_gateway.lines import LineReader
 from antiphon_gateway.routes.realtime.config import Config, check_output
 from antiphon_gateway.routes.realtime.conversation import Conversation
@@ -75,7 +76,10 @@ class RealtimeSession:
         async for message in messages:
             event: Json = {}
             try:
-                await self._act_on(event := json_object(message))
+                event = json_object(message)
+                if len(message) > LARGEST_TEXT and event.get("type") != "input_audio_buffer.append":
+                    raise Refusal("only an event that appends audio may be larger than 1 MB")
+                await self._act_on(event)
             except Mismatch:
                 raise
             except InvalidInput as error:
@@ -88,7 +92,8 @@ class RealtimeSession:
         match event.get("type"):
             case "input_audio_buffer.append":
                 await self._start()
-                await self._put(self._reader.read(event.get("audio"), self._config.input_encoding))
+                for frames in self._reader.read(event.get("audio"), self._config.input_encoding):
+                    await self._put(frames)
             case "input_audio_buffer.commit":
                 await self._end_buffer(DeferredAction("commit", self._reader.seconds))
             case "input_audio_buffer.clear":
