@@ -15,6 +15,7 @@ from pathlib import Path
 from antiphon.options import Precision
 from antiphon_cli.checkpoints.random_model import kept_checkpoint
 from peers import (
+    admission,
     codec_rounding,
     kyutai_tts,
     llama_cpp,
@@ -162,6 +163,7 @@ def main() -> None:
             kept_checkpoint("stt-1b", options.models), given("audio")
         ),
         "long-file-words": long_file.report_words,
+        "admission": lambda: admission.report(options.models),
         "transport": transport.report,
         "rounding": lambda: rounding.report(options.text_model),
         "codec-rounding": codec_rounding.report,

@@ -5,11 +5,11 @@ prometheus:
   port: 80
 rules:
   custom:
-    - seriesQuery: antiphon_slot_occupancy{namespace!="",pod!=""}
+    - seriesQuery: antiphon_load{namespace!="",pod!=""}
       resources:
         overrides:
           namespace: {resource: namespace}
           pod: {resource: pod}
-      name: {matches: antiphon_slot_occupancy, as: antiphon_slot_occupancy}
+      name: {matches: antiphon_load, as: antiphon_load}
       # Two scrapes at that chart's default interval, so that the window is never empty.
       metricsQuery: avg by (<<.GroupBy>>) (avg_over_time(<<.Series>>{<<.LabelMatchers>>}[2m]))

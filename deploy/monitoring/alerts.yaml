@@ -26,7 +26,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Over 1% of frames are late on {{ $labels.pod }}. Lower its slots."
+          summary: "Over 1% of frames are late on {{ $labels.pod }}. Is its node crowded, or is `--slots` set too high?"
       - alert: AntiphonFallingBehind
         expr: antiphon_lag_seconds > 1
         for: 1m
@@ -61,7 +61,7 @@ groups:
         annotations:
           summary: "Calls keep moving between replicas. Are pods crashing?"
       - alert: AntiphonNearlyFull
-        expr: avg by (namespace, service_name) (antiphon_slot_occupancy) > 0.85
+        expr: avg by (namespace, service_name) (antiphon_load) > 0.85
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -24,7 +24,7 @@ BUSY, BROKEN = (of_pod("antiphon_refusals_total", reason=r) for r in ("busy", "b
 FAILED = of_pod("antiphon_streams_total", status="INTERNAL")
 LATE, LAG = of_pod("antiphon_late_frames_total"), of_pod("antiphon_lag_seconds")
 RESUMES, STARTED = of_pod("antiphon_resumes_total"), of_pod("process_start_time_seconds")
-OCCUPANCY = of_pod("antiphon_slot_occupancy", service_name="lm")
+LOAD = of_pod("antiphon_load", service_name="lm")
 # In promtool's notation, "1+2x3" is 1 3 5 7, and "_" is a missing sample.
 HEALTHY = {
     ready("codec"): "1x90",
@@ -37,7 +37,7 @@ HEALTHY = {
     BROKEN: "0x90",
     FAILED: "0x90",
     LAG: "0.5x90",
-    OCCUPANCY: "0.6x90",
+    LOAD: "0.6x90",
     STARTED: "100x90",
 }
 # What differs from the above, the alert that it raises, and at which minutes that fires or not.
@@ -65,7 +65,7 @@ STORIES = {
     "a device breaks": ({BROKEN: "0x9 1 stale"}, "DeviceBroken", [10, 18], [9, 21]),
     "it exits between two scrapes": ({STARTED: "100x9 700x90"}, "ReplicaRestarted", [10], [9, 26]),
     "calls keep moving": ({RESUMES: "0+30x90"}, "CallsKeepMoving", [35], [29]),
-    "there is no room for a drain": ({OCCUPANCY: "0.9x90"}, "NearlyFull", [15], [14]),
+    "there is no room for a drain": ({LOAD: "0.9x90"}, "NearlyFull", [15], [14]),
 }  # fmt: skip
 
 

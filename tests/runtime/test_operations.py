@@ -4,6 +4,8 @@ import contextlib
 import functools
 import json
 import operator
+import signal
+import time
 
 import grpc
 import numpy as np
@@ -110,6 +112,31 @@ def test_a_slow_model_is_told_of_and_a_stuck_one_fails_liveness_and_loses_its_ca
         wait_until(lambda: not health(pod.lm, "live"))
 
 
+COSTLY_LM = """
+from antiphon_runtime.scheduling.costs import StepCosts
+
+StepCosts.measure = lambda *_: StepCosts(0.01, 0.05)
+"""
+
+
+def test_by_default_a_model_too_slow_for_two_takes_one_and_a_freeze_counts_as_late(servers, capfd):
+    with faulty("lm", MOSHI, COSTLY_LM) as pod:
+        session = Session(servers.codec, pod.lm, resume_timeout=0)
+        next(call := session.stream(feed := Feed(FRAMES[0])))
+        with pytest.raises(Busy, match="would make calls late"):
+            next(session.stream(Feed(FRAMES[0])))
+        assert pod.metric("lm", "load") >= 1 > pod.metric("lm", "slot_occupancy")
+        before = pod.metric("lm", "late_frames_total")
+        pod.processes["lm"].send_signal(signal.SIGSTOP)
+        feed.put(FRAMES[1])
+        time.sleep(0.6)
+        pod.processes["lm"].send_signal(signal.SIGCONT)
+        next(call)
+        assert pod.metric("lm", "late_frames_total") == before + 1
+        call.close()
+        wait_until(lambda: "fallen behind" in capfd.readouterr().err)
+
+
 def converse(servers, frames, **config):
     with RawStream(servers, "Converse").configure(**config) as stream:
         for index, samples in enumerate(frames):
@@ -137,7 +164,8 @@ def test_converse_equals_the_case_under_one_call_id_that_logs_no_content(capfd):
     first = [log for log in logs if log["call_id"] == logs[0]["call_id"]]
     assert sorted(log["rpc"] for log in first) == ["Converse", "Decode", "Encode", "Generate"]
     assert {(log["status"], log["frames"]) for log in first} == {("OK", len(FRAMES))}
-    keys = "time service level message call_id rpc status frames resumed seconds"
+    keys = "time service level message call_id rpc status frames model resumed seconds"
+    keys += " median_delay_ms worst_delay_ms"
     assert {key for log in logs for key in log} == set(keys.split())
 
 

@@ -161,9 +161,10 @@ class Servers:
 
 @contextlib.contextmanager
 def serve(model, only=("codec", "lm"), **flags):
+    """The slots are fixed, so that who gets in does not depend on how busy this machine is."""
     flags = {name.replace("_", "-"): value for name, value in flags.items()}
     local = LocalServices(
-        dict.fromkeys(only, {"model": model, "codec-port": 0, "lm-port": 0} | flags)
+        dict.fromkeys(only, {"model": model, "codec-port": 0, "lm-port": 0, "slots": 32} | flags)
     )
     try:
         addresses = local.addresses()

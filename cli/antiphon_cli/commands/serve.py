@@ -37,7 +37,7 @@ def serve(
     web: Annotated[bool, flag("web", "Run the gateway too, with its web page.")] = False,
     web_port: Annotated[int, flag("web-port", "The gateway's; 0 takes any free port.")] = 8998,
     slots: Annotated[
-        int | None, flag("slots", "Callers at once. Default: what memory allows.")
+        int | None, flag("slots", "Callers at once. Default: those that stay on time.")
     ] = None,
     reserved_slots: Annotated[
         int | None, flag("reserved-slots", "That files leave to live callers. Default: a quarter.")

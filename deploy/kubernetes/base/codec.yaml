@@ -55,7 +55,7 @@ spec:
   metrics:
     - type: Pods
       pods:
-        metric: {name: antiphon_slot_occupancy}  # see monitoring/adapter-rules.yaml
+        metric: {name: antiphon_load}  # see monitoring/adapter-rules.yaml
         target: {type: AverageValue, averageValue: 600m}  # the rest is room while a new pod loads
   behavior:
     scaleDown:

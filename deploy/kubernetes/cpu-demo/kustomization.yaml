@@ -9,4 +9,4 @@ images:
 configMapGenerator:
   - name: antiphon
     behavior: merge
-    literals: [ANTIPHON_MODEL=demo, ANTIPHON_SLOTS=16, OMP_NUM_THREADS=1]
+    literals: [ANTIPHON_MODEL=demo, OMP_NUM_THREADS=1]

@@ -21,8 +21,6 @@ spec:
                   - {key: cloud.google.com/gke-accelerator, operator: In, values: [nvidia-tesla-t4, nvidia-l4, nvidia-tesla-a100]}
       containers:
         - name: codec
-          env:
-            - {name: ANTIPHON_SLOTS, value: "128"}  # these fit; set what `antiphon bench` finds
           resources:
             requests: {cpu: "4", memory: 12Gi, ephemeral-storage: 2Gi}
             limits: {memory: 12Gi, nvidia.com/gpu: 1}

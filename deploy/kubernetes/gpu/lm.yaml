@@ -21,8 +21,6 @@ spec:
                     values: [nvidia-a100-80gb, nvidia-h100-80gb, nvidia-h100-mega-80gb, nvidia-h200-141gb, nvidia-b200]
       containers:
         - name: lm
-          env:
-            - {name: ANTIPHON_SLOTS, value: "32"}  # these fit; set what `antiphon bench` finds
           resources:
             requests: {cpu: "4", memory: 12Gi, ephemeral-storage: 20Gi}
             limits: {memory: 12Gi, nvidia.com/gpu: 1}
