@@ -120,7 +120,7 @@ StepCosts.measure = lambda *_: StepCosts(0.01, 0.05)
 
 
 def test_by_default_a_model_too_slow_for_two_takes_one_and_a_freeze_counts_as_late(servers, capfd):
-    with faulty("lm", MOSHI, COSTLY_LM) as pod:
+    with faulty("lm", MOSHI, COSTLY_LM, slots=()) as pod:
         session = Session(servers.codec, pod.lm, resume_timeout=0)
         next(call := session.stream(feed := Feed(FRAMES[0])))
         with pytest.raises(Busy, match="would make calls late"):

@@ -42,8 +42,8 @@ def patched_command(program, *arguments):
 
 
 @contextlib.contextmanager
-def faulty(service, model, program, *flags):
-    flags = ["--model", model, "--lm-port=0", "--codec-port=0", "--metrics-port=0", *flags]
+def faulty(service, model, program, *flags, slots=("--slots=32",)):
+    flags = ["--model", model, "--lm-port=0", "--codec-port=0", "--metrics-port=0", *slots, *flags]
     with patched_command(program, "serve", service, *flags) as (process, found):
         addresses = {"codec": None, "lm": None, service: found["address"]}
         yield Servers(
