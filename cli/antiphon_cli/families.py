@@ -1,13 +1,23 @@
 """Finds the family of a checkpoint, for either service. Free of torch."""
 
+from dataclasses import replace
+
 from antiphon_codec import families as codec_families
 from antiphon_lm import families as lm_families
 from antiphon_runtime.serving.family import Family
 from antiphon_runtime.settings import Settings
 
-_FAMILIES = {"codec": codec_families.FAMILIES, "lm": lm_families.FAMILIES}
-
 
 def find_family(service: str, settings: Settings) -> Family:
-    """The first of a service's families to detect the checkpoint. The last detects anything."""
-    return next(family for family in _FAMILIES[service] if family.detect(settings))
+    """The first of a service's families to detect the checkpoint. The last detects anything.
+
+    The LM's family may name its codec, and find that codec's files. Neither service may import the
+    other, so it is here that the codec is handed the function which does that.
+    """
+    lm = next(family for family in lm_families.FAMILIES if family.detect(settings))
+    if service == "lm":
+        return lm
+    codec = next(f for f in codec_families.FAMILIES if f.name == lm.codec or f.detect(settings))
+    if codec.name != lm.codec:
+        return codec
+    return replace(codec, find_codec=lm.find_codec, spin_count=lm.spin_count)

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from antiphon_cli.load.trials import Trial, capacity, search
-from helpers import MOSHI, SPEECH_FILE, STT_VAD, antiphon, assert_fails
+from antiphon_lm.families.kyutai_tts.random_checkpoints import TTS_0_75B
+from helpers import MOSHI, POCKET_TTS, SPEECH_FILE, STT_VAD, antiphon, assert_fails
+from kyutai_cases import KYUTAI_TTS, SMALL_SHAPE
+from random_models import write_kyutai_tts
 
 
 def test_a_trial_counts_late_and_abandoned_frames_and_drift():
@@ -72,3 +75,25 @@ def test_verify_shows_that_fewer_bits_stray_further():
         assert int8[stream]["agreement"] > max(0.9, int4[stream]["agreement"])
     table = antiphon("verify", "--model", STT_VAD).stdout.splitlines()
     assert [line.split()[0] for line in table] == ["int8", "stream", "text"]
+
+
+@pytest.mark.parametrize("voice", ["an embedding", "a recording"])
+def test_verify_has_kyutai_tts_speak_a_text(tmp_path, voice):
+    model = KYUTAI_TTS
+    if voice == "a recording":
+        model = write_kyutai_tts(tmp_path, TTS_0_75B | SMALL_SHAPE)
+
+    def verify(precision):
+        flags = ["--model", model, "--precision", precision, "--text", "Hello there.", "--json"]
+        return json.loads(antiphon("verify", *flags).stdout)
+
+    int8, int4 = verify("int8"), verify("int4")
+    for stream in ("text", "audio"):
+        assert int8[stream]["predictions"] > 20
+        assert 0 < 10 * int8[stream]["mean_kl"] < int4[stream]["mean_kl"]
+
+
+def test_verify_refuses_by_name_what_a_family_cannot_do():
+    assert_fails(antiphon("verify", "--model", POCKET_TTS), "Pocket TTS cannot be verified")
+    assert_fails(antiphon("verify", SPEECH_FILE, "--model", KYUTAI_TTS), "Kyutai TTS", "on text")
+    assert_fails(antiphon("verify", "--text", "Hi.", "--model", MOSHI), "Moshi", "on audio")

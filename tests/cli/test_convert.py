@@ -6,10 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from antiphon import StartupError
-from antiphon_cli.checkpoints.pytorch_export import write_pytorch
-from antiphon_lm.families.moshi.served import load_lm
-from antiphon_runtime.checkpoint.manifest import Manifest
+from antiphon import InvalidInput, StartupError
+from antiphon_cli.checkpoints.export import export
+from antiphon_cli.checkpoints.precision import load_alone
 from antiphon_runtime.settings import Settings
 from helpers import (
     CASES,
@@ -17,6 +16,7 @@ from helpers import (
     HIBIKI,
     MOSHI,
     PERSONAPLEX,
+    POCKET_TTS,
     SPEECH,
     antiphon,
     assert_fails,
@@ -27,6 +27,13 @@ from helpers import (
     serve,
     tokens_of,
 )
+from kyutai_cases import CASE, KYUTAI_TTS
+from loading import load_lm
+
+
+def converted(case, parent, precision):
+    export(Settings(str(case), precision=precision), "pytorch", parent / precision)
+    return parent / precision
 
 
 def test_float32_keeps_a_quantised_files_tokens_and_its_codec(tmp_path, running):
@@ -43,8 +50,7 @@ def test_the_reference_loads_what_is_written(tmp_path):
     from demo_training.export import published_tensors
     from peers.references import load_checkpoint
 
-    write_pytorch(Manifest.open(str(CASES / "moshi-candle-bf16")), tmp_path, "bfloat16")
-    checkpoint = load_checkpoint(tmp_path)
+    checkpoint = load_checkpoint(converted(CASES / "moshi-candle-bf16", tmp_path, "bfloat16"))
     for module, file in [(checkpoint.get_moshi(), "model"), (checkpoint.get_mimi(), "mimi")]:
         expected = load_file(MOSHI / f"{file}.safetensors")
         torch.testing.assert_close(published_tensors(module), expected, check_dtype=False)
@@ -52,15 +58,44 @@ def test_the_reference_loads_what_is_written(tmp_path):
 
 @pytest.mark.parametrize("case", [MOSHI, HIBIKI, PERSONAPLEX], ids=lambda case: case.name)
 def test_int8_is_smaller_close_and_complete(tmp_path, case):
-    write_pytorch(Manifest.open(str(case)), tmp_path, "int8")
-    before, after = (load_file(folder / "model.safetensors") for folder in (case, tmp_path))
+    output = converted(case, tmp_path, "int8")
+    before, after = (load_file(folder / "model.safetensors") for folder in (case, output))
     name = "depformer.layers.1.self_attn.in_proj_weight"
     assert after[name].dtype == torch.int8
     assert decibels(after[name] * after[f"{name}_scb"][:, None] / 127, before[name].float()) > 40
-    original, converted = (load_lm(Settings(str(folder))) for folder in (case, tmp_path))
-    assert converted.model.config == original.model.config
-    assert converted.codec == original.codec
-    assert not original.personas or converted.personas.describe().voices == ["NATF0"]
+    original, rounded = (load_lm(Settings(str(folder))) for folder in (case, output))
+    assert rounded.model.config == original.model.config
+    assert rounded.codec == original.codec
+    assert not original.personas or rounded.personas.describe().voices == ["NATF0"]
+
+
+def test_kyutai_tts_keeps_its_speech_and_its_voices(tmp_path, running):
+    with serve(converted(KYUTAI_TTS, tmp_path, "float32"), only=("lm",)) as servers:
+        servers.codec = running(KYUTAI_TTS).codec
+        CASE.check(CASE.speak(servers.session()))
+
+
+def test_kyutai_tts_in_int8_rounds_its_cross_attention_too(tmp_path):
+    output = converted(KYUTAI_TTS, tmp_path, "int8")
+    name = "transformer.layers.0.cross_attention.in_proj_weight"
+    assert load_file(output / "model.safetensors")[name].dtype == torch.int8
+    before, after = (
+        load_alone("lm", Settings(str(folder))).describe_checkpoint().open_tensors().read(name)
+        for folder in (KYUTAI_TTS, output)
+    )
+    assert decibels(after, before.float()) > 40
+
+
+@pytest.mark.parametrize(
+    ("case", "format", "phrase"),
+    [
+        (POCKET_TTS, "pytorch", "Pocket TTS cannot be converted to pytorch; give --to gguf"),
+        (KYUTAI_TTS, "gguf", "Kyutai TTS cannot be converted to gguf; give --to pytorch"),
+    ],
+)
+def test_a_format_that_the_family_lacks_is_refused_by_name(tmp_path, case, format, phrase):
+    with pytest.raises(InvalidInput, match=phrase):
+        export(Settings(str(case)), format, tmp_path / "out")
 
 
 def test_a_checkpoint_of_format_1_still_opens(running):

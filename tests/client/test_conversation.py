@@ -17,7 +17,6 @@ from sentencepiece import SentencePieceProcessor
 from antiphon import AsyncSession, Busy, Codec, Error, Idle, InvalidInput, Session
 from antiphon.calls.pipeline import MAX_FRAMES_IN_FLIGHT
 from antiphon.transport.frame_stream import FrameStream
-from antiphon_cli.checkpoints import random_model
 from helpers import (
     EXPECTED,
     FRAMES,
@@ -34,6 +33,7 @@ from helpers import (
     tokens_of,
     wait_until,
 )
+from random_models import write_moshi
 
 
 def test_the_case_alone(servers):
@@ -277,7 +277,7 @@ def test_an_idle_server_sleeps(servers):
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 def test_a_session_runs_its_own_services_at_a_lower_precision(unforked, tmp_path, precision):
-    model = random_model.write_checkpoint(tmp_path, *random_model.PRESETS["small"])
+    model = write_moshi(tmp_path)
     others = set(psutil.Process().children())
     with Session(model=model, precision=precision, seed=1) as session:
         children = set(psutil.Process().children()) - others

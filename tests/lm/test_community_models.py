@@ -9,10 +9,10 @@ import yaml
 from antiphon import StartupError
 from antiphon.v1.speech_pb2 import SpeakConfig
 from antiphon_lm.families.pocket import FAMILY
+from antiphon_lm.families.pocket.checkpoint.community import find_yaml
+from antiphon_lm.families.pocket.checkpoint.files import Checkpoint
+from antiphon_lm.families.pocket.checkpoint.variants import VARIANTS, Variant
 from antiphon_lm.families.pocket.preprocessing import load_previewer
-from antiphon_runtime.checkpoint.pocket_tts.community import find_yaml
-from antiphon_runtime.checkpoint.pocket_tts.files import PocketCheckpoint
-from antiphon_runtime.checkpoint.pocket_tts.variants import VARIANTS, Variant
 from antiphon_runtime.languages import Language
 from antiphon_runtime.settings import Overrides, Settings
 from helpers import POCKET_TTS, antiphon, import_or_skip
@@ -64,7 +64,7 @@ def test_a_community_models_settings_are_read(tmp_path):
         model_recommended_frames_after_eos=8,
     )
     assert given_to(folder, "salAm; ax") == ["salAm, aks"]
-    variant = PocketCheckpoint.open(str(folder), Overrides()).variant
+    variant = Checkpoint.open(str(folder), Overrides()).variant
     assert (variant.temperature, variant.end_threshold, variant.tail_frames) == (0.5, -2, 8)
 
 
@@ -87,7 +87,7 @@ def test_one_of_several_yamls_must_be_chosen(tmp_path):
     shutil.copy(folder / "config.yaml", folder / "polish.yaml")
     with pytest.raises(StartupError, match=r"--config-file: config\.yaml, polish\.yaml"):
         given_to(folder)
-    chosen = PocketCheckpoint.open(str(folder), Overrides(config_file="polish.yaml"))
+    chosen = Checkpoint.open(str(folder), Overrides(config_file="polish.yaml"))
     assert chosen.variant.language == "pl"
 
 

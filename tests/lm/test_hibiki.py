@@ -9,14 +9,12 @@ import torch
 from safetensors.numpy import load_file
 
 from antiphon import Busy, Codec, InvalidInput, Session, StartupError
-from antiphon_cli.checkpoints import random_model
+from antiphon_lm.backbone.layout import tensor_shapes
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import tensor_shapes
 from antiphon_lm.families.moshi.controls import Controls
 from antiphon_lm.families.moshi.delays import NO_TOKEN
 from antiphon_lm.families.moshi.engine import Input, LmEngine, SlotOptions
-from antiphon_lm.families.moshi.network.temporal import attention_shape
-from antiphon_lm.families.moshi.served import load_lm
+from antiphon_lm.families.moshi.random_checkpoints import HIBIKI_ZERO as ZERO_SHAPE
 from antiphon_runtime.checkpoint.layouts import count_parameters
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.scheduling.stepper import PaddedStepper, PlainStepper
@@ -36,6 +34,7 @@ from helpers import (
     serve,
     tokens_of,
 )
+from loading import load_lm
 
 PUBLISHED = CASES / "configs" / "hibiki-zero-3b.json"
 
@@ -80,10 +79,10 @@ def test_the_published_hibiki_zero_has_the_references_tensors_and_half_the_cache
     config = LmConfig.parse(json.loads(PUBLISHED.read_text()), "")
     shapes = tensor_shapes(config)
     assert shapes == {name: tuple(tensor.shape) for name, tensor in reference.items()}
-    assert shapes == tensor_shapes(LmConfig.parse(random_model.HIBIKI_ZERO, ""))
+    assert shapes == tensor_shapes(LmConfig.parse(ZERO_SHAPE, ""))
     header = 6_263_420_344 - 2 * count_parameters(shapes)  # of the published file
     assert len(shapes) == 408 and 0 < header < 150 * len(shapes)
-    cache = attention_shape(config).slot_bytes(Placement(torch.device("cpu"), "bfloat16"))
+    cache = config.attention.slot_bytes(Placement(torch.device("cpu"), "bfloat16"))
     assert cache == 28 * 2 * 8 * 3015 * 128 * 2
 
 

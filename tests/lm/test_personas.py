@@ -16,9 +16,8 @@ from safetensors.torch import load_file, save_file
 
 from antiphon import InvalidInput, StartupError, VoiceName
 from antiphon.v1 import lm_pb2
+from antiphon_lm.backbone.sampling import Sampling
 from antiphon_lm.families.moshi.engine import Input, LmEngine, SlotOptions
-from antiphon_lm.families.moshi.network.sampling import Sampling
-from antiphon_lm.families.moshi.served import load_lm
 from antiphon_runtime.cache import ByteLimitedCache
 from antiphon_runtime.settings import Settings
 from helpers import (
@@ -33,6 +32,7 @@ from helpers import (
     serve,
     tokens_of,
 )
+from loading import load_lm
 
 ROLE, RECORDING = "You are a kind voice.", PERSONAPLEX / "voice.wav"
 EXPECTED = expected_tokens(PERSONAPLEX)  # the reference answers a frame later, so it has one fewer

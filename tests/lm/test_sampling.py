@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from antiphon_lm.families.moshi.network.sampling import Sampler
+from antiphon_lm.backbone.sampling import Sampler
 from antiphon_runtime.scheduling.rows import Rows
 
 LOGITS = 2 * torch.randn(40, generator=torch.Generator().manual_seed(1))

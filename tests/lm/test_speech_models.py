@@ -11,14 +11,14 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from antiphon import InvalidInput, StartupError
-from antiphon_cli.checkpoints.gguf_export import write_gguf
 from antiphon_cli.checkpoints.report import describe_checkpoint
+from antiphon_lm.families.pocket.checkpoint.detection import LM
+from antiphon_lm.families.pocket.checkpoint.pins import pins_of
+from antiphon_lm.families.pocket.checkpoint.published import GATED, UNGATED
+from antiphon_lm.families.pocket.checkpoint.variants import Variant
 from antiphon_lm.families.pocket.engine import SpeechOptions, TokenizedPiece, TtsEngine
+from antiphon_lm.families.pocket.gguf_export import write_gguf
 from antiphon_lm.families.pocket.voices import parse_voice
-from antiphon_runtime.checkpoint.pocket_tts.files import LM
-from antiphon_runtime.checkpoint.pocket_tts.pins import pins_of
-from antiphon_runtime.checkpoint.pocket_tts.published import GATED, UNGATED
-from antiphon_runtime.checkpoint.pocket_tts.variants import Variant
 from antiphon_runtime.scheduling.stepper import PaddedStepper, make_stepper
 from antiphon_runtime.settings import Settings
 from helpers import (

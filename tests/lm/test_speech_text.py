@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from antiphon_lm.families.pocket.checkpoint.variants import VARIANTS, Variant
 from antiphon_lm.families.pocket.preprocessing import TextPreprocessor
-from antiphon_runtime.checkpoint.pocket_tts.variants import VARIANTS, Variant
 from helpers import POCKET_TTS, antiphon, assert_fails, import_or_skip
 
 TOKENIZER = POCKET_TTS / "tokenizer.model"

@@ -9,7 +9,7 @@ import torch
 from antiphon import InvalidInput
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
 from antiphon_lm.families.moshi.controls import Controls, SlotControls
-from antiphon_lm.families.moshi.network.logits import TextControls
+from antiphon_lm.families.moshi.logits import TextControls
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B
 from helpers import GREEDY, MOSHI, SPEECH, expected_tokens, tokens_of
 

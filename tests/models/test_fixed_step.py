@@ -8,11 +8,9 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from antiphon_codec.families.mimi.engines import DecoderEngine, EncoderEngine
-from antiphon_codec.families.mimi.served import load_codec
+from antiphon_lm.backbone import depth
+from antiphon_lm.backbone.sampling import Sampling
 from antiphon_lm.families.moshi.engine import Input, LmEngine, SlotOptions
-from antiphon_lm.families.moshi.network import depth
-from antiphon_lm.families.moshi.network.sampling import Sampling
-from antiphon_lm.families.moshi.served import load_lm
 from antiphon_lm.families.pocket.engine import TtsEngine
 from antiphon_runtime.kernels import codebooks, depth_attention, linear, native
 from antiphon_runtime.scheduling.rows import Rows
@@ -20,6 +18,7 @@ from antiphon_runtime.scheduling.stepper import PaddedStepper, bucket_sizes, mak
 from antiphon_runtime.settings import Settings
 from helpers import EXPECTED, FRAMES, HIBIKI, MOSHI, POCKET_TTS, decibels
 from loaded import load_tts_model
+from loading import load_codec, load_lm
 
 SLOTS = 7
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -9,16 +9,18 @@ import pytest
 import torch
 
 from antiphon.v1.speech_pb2 import SpeakConfig
-from antiphon_cli.checkpoints import random_model
-from antiphon_lm.families.kyutai_tts import budget
+from antiphon_lm.backbone.layout import tensor_shapes
+from antiphon_lm.backbone.temporal import Offload
+from antiphon_lm.families.kyutai_tts.budget import KyutaiBudget
 from antiphon_lm.families.kyutai_tts.config import KyutaiConfig
 from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine
-from antiphon_lm.families.kyutai_tts.layout import tensor_shapes
 from antiphon_lm.families.kyutai_tts.model import KyutaiModel
 from antiphon_lm.families.kyutai_tts.options import parse_options
+from antiphon_lm.families.kyutai_tts.random_checkpoints import TTS_0_75B, TTS_1_6B
 from antiphon_lm.families.kyutai_tts.script import Entry, Script
 from antiphon_lm.families.kyutai_tts.timeline import History, Timeline
 from antiphon_lm.families.kyutai_tts.voice_blocks import Embedding
+from antiphon_lm.random_weights import RandomTensors
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.devices.memory import DRIVER_BYTES
 from antiphon_runtime.devices.placement import Placement
@@ -29,16 +31,17 @@ from stand_in_gpu import Card, hollow_weights, installed
 
 SHORT_DELAY = {"tts_config": {"audio_delay": 0.16, "second_stream_ahead": 2}}
 EMBEDDED, RECORDED = (
-    KyutaiConfig.parse(values | SMALL_SHAPE | SHORT_DELAY, "")
-    for values in (random_model.TTS_1_6B, random_model.TTS_0_75B)
+    KyutaiConfig.parse(values | SMALL_SHAPE | SHORT_DELAY, "") for values in (TTS_1_6B, TTS_0_75B)
 )
 both_kinds = pytest.mark.parametrize("config", [EMBEDDED, RECORDED], ids=["1.6B", "0.75B"])
 
 
-def load(config, device="cpu", precision="float32"):
-    source = random_model.RandomTensors(tensor_shapes(config), seed=1)
+def load(config, device="cpu", precision="float32", offloaded=0):
+    source = RandomTensors(tensor_shapes(config), seed=1)
     tensors = {name: source.read(name) for name in source.shapes}
-    return KyutaiModel(config, Weights(tensors.__getitem__, Placement.choose(device, precision)))
+    weights = Weights(tensors.__getitem__, Placement.choose(device, precision))
+    offload = Offload(offloaded, Placement.choose("cpu", precision)) if offloaded else None
+    return KyutaiModel(config, weights, offload)
 
 
 def prepare(preparation):
@@ -121,7 +124,15 @@ def test_nothing_is_compiled_or_captured_after_warm_up(config, precision):
         assert card.captures
 
 
-@pytest.mark.parametrize("values", [random_model.TTS_1_6B, random_model.TTS_0_75B])
+@pytest.mark.parametrize(("config", "offloaded"), [(EMBEDDED, 1), (RECORDED, 2)])
+def test_offloaded_layers_mix_no_devices_and_use_no_graphs(config, offloaded):
+    with installed(Card()) as card:
+        engine = KyutaiEngine(load(config, "cuda", "int8", offloaded), 3, cache_bytes=1 << 24)
+        assert all(frame for (frame,) in speak(engine, config)[-1])
+        assert not card.captures
+
+
+@pytest.mark.parametrize("values", [TTS_1_6B, TTS_0_75B])
 def test_the_needs_cover_a_warm_up_at_full_size(monkeypatch, values):
     monkeypatch.setattr("antiphon_runtime.scheduling.stepper.bucket_sizes", lambda slots: [slots])
     config, slots, cache = KyutaiConfig.parse(values, ""), 100, 10**9
@@ -129,6 +140,6 @@ def test_the_needs_cover_a_warm_up_at_full_size(monkeypatch, values):
         placement = Placement.choose("cuda", "bfloat16")
         model = KyutaiModel(config, hollow_weights(tensor_shapes(config), placement))
         KyutaiEngine(model, slots, cache_bytes=cache)
-        needs = budget.device_needs(config, placement, cache)
+        needs = KyutaiBudget(config, placement, cache).needs()
     used = card.peak_bytes + DRIVER_BYTES + (0 if config.voice_dim else cache)
     assert used <= needs.total(slots) <= 1.15 * used

@@ -8,15 +8,16 @@ from safetensors.torch import save_file
 
 import published
 from antiphon import InvalidInput, Session, StartupError
-from antiphon_cli.checkpoints import random_model
 from antiphon_cli.checkpoints.report import describe_checkpoint
+from antiphon_lm.backbone.layout import tensor_shapes
 from antiphon_lm.families.kyutai_tts.config import KyutaiConfig
-from antiphon_lm.families.kyutai_tts.layout import tensor_shapes
+from antiphon_lm.families.kyutai_tts.random_checkpoints import SHAPES
 from antiphon_runtime.checkpoint.repository import read_json
 from antiphon_runtime.settings import Settings
 from helpers import CASES, FRAMES, SPEECH_FILE, assert_same, decibels, import_or_skip, serve
 from kyutai_cases import SMALL_SHAPE, audio_of, word_steps
 from peers.references import load_checkpoint
+from random_models import write_kyutai_tts
 from relay import Relay
 
 moshi = import_or_skip("moshi")
@@ -40,7 +41,7 @@ PUBLIC = LARGE | {
 
 
 def write(folder, config):
-    return random_model.write_checkpoint(folder, config, random_model.SMALL_MIMI, seed=4)
+    return write_kyutai_tts(folder, config, seed=4)
 
 
 def load_reference(folder, **options):
@@ -161,7 +162,7 @@ def test_every_published_tensor_is_accounted_for(tmp_path, config, preset, sizes
     assert (folder / repository.lm).stat().st_size == pytest.approx(size, abs=3000)
     report = describe_checkpoint(Settings(str(folder)))
     assert (report["type"], report["lm"]["layout"]) == ("tts", "PyTorch layout, BF16")
-    random_shapes = tensor_shapes(KyutaiConfig.parse(random_model.PRESETS[preset][0], ""))
+    random_shapes = tensor_shapes(KyutaiConfig.parse(SHAPES[preset].args[0], ""))
     assert random_shapes == {name: shape for name, (_, shape) in table.items()}
 
 

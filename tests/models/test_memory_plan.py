@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon import StartupError
-from antiphon_cli.checkpoints.random_model import STT_1B
 from antiphon_codec.families.mimi.engines import DecoderEngine, EncoderEngine
 from antiphon_codec.families.mimi.model import Mimi
 from antiphon_codec.families.mimi.served import ServedMimi
-from antiphon_lm.families.moshi import budget
+from antiphon_lm.backbone.budget import Budget
+from antiphon_lm.backbone.layout import tensor_shapes
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import tensor_shapes
 from antiphon_lm.families.moshi.engine import LmEngine
-from antiphon_lm.families.moshi.network.model import LanguageModel
+from antiphon_lm.families.moshi.model import LanguageModel
+from antiphon_lm.families.moshi.random_checkpoints import STT_1B
 from antiphon_lm.families.moshi.served import ServedMoshi
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B
 from antiphon_runtime.checkpoint.mimi import layout as codec_layout
@@ -113,7 +113,7 @@ def test_an_lms_needs_cover_its_warm_up(values, slots):
     with installed(Card()) as card:
         config, placement = LmConfig.parse(values, ""), Placement.choose("cuda", "bfloat16")
         LmEngine(LanguageModel(config, hollow_weights(tensor_shapes(config), placement)), slots)
-        needs = budget.device_needs(config, placement, 0) + budget.step_needs(config, placement)
+        needs = Budget(config, placement).needs()
     assert_bounds(needs, slots, card)
 
 

@@ -10,10 +10,9 @@ import torch
 
 from antiphon import Codec
 from antiphon.audio.files import AudioFile
-from antiphon_cli.checkpoints import random_model
-from antiphon_lm.families.moshi.checkpoint import layout as lm_layout
+from antiphon_lm.backbone import layout as lm_layout
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.served import load_lm
+from antiphon_lm.families.moshi.random_checkpoints import SMALL_MIMI, SMALL_MOSHI
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B
 from antiphon_runtime.checkpoint.mimi import layout as codec_layout
 from antiphon_runtime.checkpoint.mimi.config import MimiConfig
@@ -22,7 +21,9 @@ from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.settings import Settings
 from demo_training.export import published_tensors
 from helpers import CASES, FRAMES, GREEDY, SPEECH, decibels, import_or_skip, serve
+from loading import load_lm
 from peers.references import load_checkpoint, reference_steps
+from random_models import write_moshi
 
 moshi = import_or_skip("moshi")
 
@@ -77,7 +78,7 @@ def thirty_seconds_of_speech():
 
 
 def test_full_size_mimi_on_thirty_seconds(tmp_path):
-    folder = random_model.write_checkpoint(tmp_path, None, None, codec_only=True)
+    folder = write_moshi(tmp_path, None, None, codec_only=True)
     reference, speech = load_checkpoint(folder).get_mimi(), thirty_seconds_of_speech()
     reference.set_num_codebooks(32)
     expected = reference.encode(torch.from_numpy(speech)[None, None])
@@ -94,7 +95,7 @@ def test_full_size_mimi_on_thirty_seconds(tmp_path):
 
 
 def unusual_mimi():
-    config = copy.deepcopy(random_model.SMALL_MIMI)
+    config = copy.deepcopy(SMALL_MIMI)
     config["seanet"] |= {
         "n_filters": 6,
         "n_residual_layers": 2,
@@ -108,7 +109,7 @@ def unusual_mimi():
     return config
 
 
-UNUSUAL_MOSHI = random_model.SMALL_MOSHI | {
+UNUSUAL_MOSHI = SMALL_MOSHI | {
     "dim": 48,
     "num_heads": 3,
     "hidden_scale": 4,
@@ -123,11 +124,11 @@ UNUSUAL_MOSHI = random_model.SMALL_MOSHI | {
 
 @pytest.mark.parametrize(
     ("lm", "mimi"),
-    [(random_model.SMALL_MOSHI, random_model.SMALL_MIMI), (UNUSUAL_MOSHI, unusual_mimi())],
+    [(SMALL_MOSHI, SMALL_MIMI), (UNUSUAL_MOSHI, unusual_mimi())],
     ids=["usual", "unusual"],
 )
 def test_a_long_conversation_equals_the_references(tmp_path, lm, mimi):
-    checkpoint = load_checkpoint(random_model.write_checkpoint(tmp_path, lm, mimi, seed=5))
+    checkpoint = load_checkpoint(write_moshi(tmp_path, lm, mimi, seed=5))
     codec, speech = checkpoint.get_mimi(), np.tile(FRAMES.ravel(), 3)
     expected = reference_steps(checkpoint, codec.encode(torch.from_numpy(speech)[None, None]))
     with serve(tmp_path) as servers:
@@ -141,7 +142,7 @@ def test_a_long_conversation_equals_the_references(tmp_path, lm, mimi):
     ("precision", "floor"), [("float32", 100), ("bfloat16", 35), ("int8", 30), ("int4", 12)]
 )
 def test_each_precision_stays_near_the_references_output(tmp_path, precision, floor):
-    folder = random_model.write_checkpoint(tmp_path, *random_model.PRESETS["small"])
+    folder = write_moshi(tmp_path)
     tokens = torch.randint(64, (1, 17, 30), generator=torch.Generator().manual_seed(0))
     expected, _ = load_checkpoint(folder).get_moshi(dtype=torch.float32).forward_text(tokens)
     model = load_lm(Settings(str(folder), precision=precision, device="cpu")).model

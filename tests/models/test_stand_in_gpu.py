@@ -16,11 +16,10 @@ import torch
 
 from antiphon.v1 import lm_pb2
 from antiphon_codec.families.mimi.engines import DecoderEngine, EncoderEngine
-from antiphon_codec.families.mimi.served import load_codec
 from antiphon_codec.families.pocket.engines import LatentDecoder, LatentFrame, VoiceEncoder
+from antiphon_lm.backbone.sampling import Sampling
 from antiphon_lm.families.moshi.engine import Input, LmEngine, SlotOptions
-from antiphon_lm.families.moshi.network.sampling import Sampling
-from antiphon_lm.families.moshi.served import ServedMoshi, load_lm
+from antiphon_lm.families.moshi.served import ServedMoshi
 from antiphon_lm.families.pocket.engine import (
     LONGEST_VOICE,
     SpeechOptions,
@@ -45,6 +44,7 @@ from helpers import (
     STT_VAD,
 )
 from loaded import load_latent_codec, load_tts_model
+from loading import load_codec, load_lm
 from stand_in_gpu import Card, installed
 
 SLOTS = 5
@@ -159,8 +159,8 @@ def test_mimi_quantises_only_as_deep_as_it_is_asked(card):
 
 def test_pocket_ttss_codec_clones_and_decodes(card):
     mimi = load_latent_codec(POCKET_TTS, device="cuda")
-    latent = np.zeros(mimi.config.latent_size, np.float32)
-    run_codec(card, VoiceEncoder(mimi.encoder, SLOTS, mimi.placement.device), bool, FRAMES[0])
+    latent = np.zeros(mimi.latent_size, np.float32)
+    run_codec(card, VoiceEncoder(mimi.encoder, SLOTS), bool, FRAMES[0])
     run_codec(card, LatentDecoder(mimi, SLOTS), bool, LatentFrame(latent, starts_piece=True))
 
 

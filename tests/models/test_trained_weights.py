@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from antiphon_lm.families.moshi.comparison import Divergence
+from antiphon_cli.checkpoints.precision import Divergence
 from antiphon_runtime.checkpoint.hub_errors import HubError
 from helpers import import_or_skip
 from peers.rounding import TEXTS, as_llama_cpp, in_precision

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 
@@ -32,6 +33,17 @@ def test_each_package_imports_only_what_it_may(folder):
                 imported.add(node.module.split(".")[0])
     assert "antiphon" in imported
     assert not imported & (FORBIDDEN_IMPORTS[folder] | REFERENCES)
+
+
+@pytest.mark.parametrize("service", ["codec_service", "lm_service"])
+def test_no_family_imports_another_and_what_they_share_imports_none(service):
+    (package,) = (path.parent for path in (ROOT / service).glob("*/families"))
+    paths = set(package.rglob("*.py")) - {package / "families" / "__init__.py"}
+    for path in paths:
+        own = re.findall(r"^families/(\w+)/", path.relative_to(package).as_posix())
+        imported = re.findall(r"\.families(?:\.| import )(\w+)", path.read_text())
+        assert set(imported) <= set(own), path
+    assert len(paths) > 10
 
 
 def test_the_command_starts_without_torch():

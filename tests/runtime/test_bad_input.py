@@ -9,7 +9,6 @@ import pytest
 from antiphon import Busy, Codec, Error, InvalidInput, Mismatch, Session, Unavailable
 from antiphon.transport.identity import check_codec
 from antiphon.v1.common_pb2 import CodecIdentity
-from antiphon_cli.checkpoints import random_model
 from faulty import faulty
 from helpers import (
     FRAMES,
@@ -22,6 +21,7 @@ from helpers import (
     free_port,
     serve,
 )
+from random_models import write_moshi
 
 CONFIG = {"config": {}}
 
@@ -169,7 +169,7 @@ def test_a_full_replica_is_passed_over_and_a_killed_one_ends_its_calls(servers):
 
 
 def test_a_codec_with_other_weights_is_refused(servers, bystander, tmp_path):
-    same_shapes = random_model.write_checkpoint(tmp_path, *random_model.PRESETS["small"])
+    same_shapes = write_moshi(tmp_path)
     with serve(same_shapes, only=("codec",)) as other, pytest.raises(Mismatch, match="SHA-256"):
         next(Session(other.codec, servers.lm).stream(SPEECH))
 

@@ -7,10 +7,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from antiphon import StartupError
-from antiphon_codec.families.mimi.served import load_codec
-from antiphon_lm.families.moshi.served import load_lm
 from antiphon_runtime.settings import Settings
 from helpers import MOSHI, copy_model
+from loading import load_codec, load_lm
 
 HALVES = [(load_lm, "model.safetensors"), (load_codec, "mimi.safetensors")]
 

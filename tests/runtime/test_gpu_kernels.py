@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from antiphon_cli.checkpoints.random_model import SMALL_MOSHI, RandomTensors
+from antiphon_lm.backbone.layout import tensor_shapes
+from antiphon_lm.backbone.sampling import Sampler
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import tensor_shapes
-from antiphon_lm.families.moshi.network.model import LanguageModel
-from antiphon_lm.families.moshi.network.sampling import Sampler
+from antiphon_lm.families.moshi.model import LanguageModel
+from antiphon_lm.families.moshi.random_checkpoints import SMALL_MOSHI
+from antiphon_lm.random_weights import RandomTensors
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels import activations, depth_attention, embedding, linear, trials
@@ -269,9 +270,10 @@ CONFIG = LmConfig.parse(
 
 
 @torch.inference_mode()
-def converse(placement, steps, draw=None):
+def converse(placement, steps, observe=None):
     """Prefills one slot past its window, then steps it beside a fresh one and two of padding."""
     model = LanguageModel(CONFIG, Weights(RandomTensors(tensor_shapes(CONFIG), 0).read, placement))
+    model.samplers.observe = observe
     state, generator = model.new_state(3), torch.Generator().manual_seed(0)
     given = partial(torch.as_tensor, device=placement.device)
     prompt = torch.randint(-1, 64, (1, 27, 6), generator=generator)
@@ -289,12 +291,7 @@ def converse(placement, steps, draw=None):
             [[-1, -1, -1, -1], [-1, 5, -1, -1]] * 2,
         )
         inputs = [given(values)[: len(rows.slots)] for values in inputs]
-        step = (
-            model.predict(state, rows, inputs[0], draw)
-            if draw
-            else model.step(state, rows, *inputs)
-        )
-        results.append(step[0][:2].tolist())
+        results.append(model.step(state, rows, *inputs)[0][:2].tolist())
     return results
 
 
@@ -302,12 +299,12 @@ def assert_logits_agree(placement):
     """Tokens are forced: rounding may tip a draw, and then all that follows would differ."""
 
     def logits_on(placement):
-        def draw(logits, stream):
+        def observe(stream, logits, drawn):
             seen.append(logits[:2].flatten())
             return torch.full((len(logits),), 7 * stream, device=logits.device)
 
         seen = []
-        converse(placement, 1, draw)
+        converse(placement, 1, observe)
         return torch.cat(seen)
 
     plain = Placement(torch.device("cpu"), placement.precision)

@@ -12,9 +12,9 @@ from huggingface_hub import hf_hub_download
 
 import forking
 from antiphon import StartupError
-from antiphon_runtime.checkpoint.pocket_tts.pins import pins_of
-from antiphon_runtime.checkpoint.pocket_tts.published import GATED, UNGATED
-from antiphon_runtime.checkpoint.pocket_tts.variants import VARIANTS, Variant
+from antiphon_lm.families.pocket.checkpoint.pins import pins_of
+from antiphon_lm.families.pocket.checkpoint.published import GATED, UNGATED
+from antiphon_lm.families.pocket.checkpoint.variants import VARIANTS, Variant
 from antiphon_runtime.checkpoint.repository import Repository
 from helpers import ANTIPHON, MOSHI, POCKET_TTS, antiphon, assert_fails, serve, wait_until
 from mock_hub import mock_hub, use_hub

@@ -8,12 +8,12 @@ from safetensors.torch import save, save_file
 from antiphon.transport.identity import MOSHIS_MIMI, is_same_codec
 from antiphon.v1.common_pb2 import CodecIdentity
 from antiphon_cli.checkpoints.export import export
-from antiphon_lm.families.moshi.served import load_lm
 from antiphon_runtime.checkpoint.manifest import Manifest
 from antiphon_runtime.checkpoint.mimi.config import MimiConfig
 from antiphon_runtime.checkpoint.mimi.tensors import identify_mimi, open_tensors
 from antiphon_runtime.settings import Overrides, Settings
 from helpers import CASES, MOSHI
+from loading import load_lm
 
 KYUTAI_MIMI = "bac7e85083dcded655d24eaadde7e6eea34c0da1b35fa2d284e641bd2b942a5e"
 

@@ -9,9 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from antiphon import StartupError
+from antiphon_lm.backbone.tensors import open_tensors
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.tensors import open_tensors
-from antiphon_lm.families.moshi.served import load_lm
 from antiphon_runtime.checkpoint.layouts import split_attention
 from antiphon_runtime.checkpoint.manifest import Manifest
 from antiphon_runtime.settings import Overrides, Settings
@@ -26,6 +25,7 @@ from helpers import (
     serve,
     tokens_of,
 )
+from loading import load_lm
 
 LAYOUTS = {
     "moshi-pytorch-q8": "PyTorch layout, int8",

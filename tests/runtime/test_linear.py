@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 from antiphon.errors import StartupError
-from antiphon_lm.families.moshi.network.layers import FusedLayer, load_layer_sets
+from antiphon_lm.backbone.layers import FusedLayer, load_layer_sets
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels import linear, native, trials

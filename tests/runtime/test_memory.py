@@ -3,9 +3,8 @@ import pytest
 import torch
 
 from antiphon import StartupError
+from antiphon_lm.backbone.layout import weight_bytes
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import weight_bytes
-from antiphon_lm.families.moshi.network.temporal import attention_shape
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B
 from antiphon_runtime.devices.memory import container_headroom, lazy_zeros
 from antiphon_runtime.devices.memory_plan import MAX_DEFAULT_SLOTS, Needs
@@ -30,7 +29,7 @@ def test_a_requested_count_may_use_all_memory_but_no_more():
 
 def test_moshi_7b_is_sized_as_published():
     config, placement = LmConfig.parse(MOSHI_7B, ""), Placement(torch.device("cpu"), "bfloat16")
-    assert attention_shape(config).slot_bytes(placement) == 32 * 2 * (3000 + 15) * 4096 * 2
+    assert config.attention.slot_bytes(placement) == 32 * 2 * (3000 + 15) * 4096 * 2
     assert weight_bytes(config, placement) == pytest.approx(15_375_500_136, rel=1e-5)
 
 

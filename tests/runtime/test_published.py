@@ -10,10 +10,10 @@ import published
 from antiphon import Codec, StartupError
 from antiphon_cli.checkpoints.report import describe_checkpoint
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.served import load_lm
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B, Manifest
 from antiphon_runtime.settings import Settings
 from helpers import FRAMES, antiphon, decibels, import_or_skip
+from loading import load_lm
 
 REPOSITORIES = published.repositories(MOSHI_7B)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from antiphon_lm import text as served_text
-from antiphon_lm.families.moshi.checkpoint.kinds import SpecialTokens
+from antiphon_lm.backbone.config import SpecialTokens
 from antiphon_lm.families.moshi.pacing import pace
 from demo_training.corpus import Corpus
 from demo_training.episodes import UNFORCED, Episode, Integers, make_episode, wait_for_reply

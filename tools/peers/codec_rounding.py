@@ -6,11 +6,11 @@ import numpy as np
 
 from antiphon.frames import FRAME_SAMPLES, SAMPLE_RATE, Codes, Samples
 from antiphon_codec.families.mimi.engines import DecoderEngine, EncoderEngine
-from antiphon_codec.families.mimi.served import load_codec
 from antiphon_codec.network.stacks import MAX_STEP_FRAMES
 from antiphon_runtime.settings import Settings
 from demo_training.listener import Listener
 from demo_training.measures import word_errors
+from loading import load_codec
 from peers.sentences import spoken_sentences
 
 _Precision: TypeAlias = Literal["float32", "int16", "bfloat16"]

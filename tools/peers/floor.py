@@ -12,9 +12,8 @@ import torch
 from antiphon.frames import FRAME_SAMPLES
 from antiphon.options import Precision
 from antiphon_codec.network import stacks
-from antiphon_lm.families.moshi.checkpoint import layout as lm_layout
+from antiphon_lm.backbone import layout as lm_layout
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.network.temporal import attention_shape
 from antiphon_runtime.checkpoint.manifest import Manifest
 from antiphon_runtime.checkpoint.mimi import layout as codec_layout
 from antiphon_runtime.checkpoint.mimi.config import MimiConfig
@@ -72,7 +71,7 @@ def floor_milliseconds(machine: Machine, job: Job, precision: Precision | None) 
         placement, shapes = Placement(_CPU, precision), lm_layout.tensor_shapes(lm)
         weights = sum(math.prod(shapes[name]) for name in lm_layout.matrix_names(lm))
         filled = 1 if job.full_window else min(1, job.frames / 2 / lm.context)
-        cache = job.streams * filled * attention_shape(lm).slot_bytes(placement)
+        cache = job.streams * filled * lm.attention.slot_bytes(placement)
         size = weights * placement.bytes_per_weight + cache
         seconds += machine.seconds(size, 2 * weights * job.streams, precision)
     return 1000 * seconds

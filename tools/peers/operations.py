@@ -11,12 +11,12 @@ from torch import Tensor
 
 from antiphon.frames import FRAME_SAMPLES
 from antiphon.options import Precision
-from antiphon_cli.checkpoints.random_model import STT_1B
 from antiphon_codec.families.mimi.model import Mimi
-from antiphon_lm.families.moshi.checkpoint import layout as lm_layout
+from antiphon_lm.backbone import layout as lm_layout
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
 from antiphon_lm.families.moshi.controls import SlotControls
-from antiphon_lm.families.moshi.network.model import LanguageModel
+from antiphon_lm.families.moshi.model import LanguageModel
+from antiphon_lm.families.moshi.random_checkpoints import STT_1B
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B
 from antiphon_runtime.checkpoint.mimi import layout as codec_layout
 from antiphon_runtime.checkpoint.mimi.config import MimiConfig

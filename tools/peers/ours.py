@@ -17,19 +17,19 @@ from peers.timing import Job, Result, time_rounds
 
 def codec_engines(job: Job) -> Result:
     from antiphon_codec.families.mimi.engines import DecoderEngine, EncoderEngine
-    from antiphon_codec.families.mimi.served import load_codec
     from antiphon_runtime.devices.memory import tune_allocator_for_steps
+    from loading import load_codec
 
     codec = load_codec(
         Settings(str(job.model), slots=job.streams, device="cpu", precision=job.codec_precision)
     )
     encoder, decoder = (
-        EncoderEngine(codec.mimi, codec.slots),
-        DecoderEngine(codec.mimi, codec.slots),
+        EncoderEngine(codec.mimi, job.streams),
+        DecoderEngine(codec.mimi, job.streams),
     )
     slots = list(range(job.streams))
     for slot in slots:
-        encoder.reset(slot, codec.default_codebooks)
+        encoder.reset(slot, codec.checkpoint.codebooks)
     tune_allocator_for_steps()
     return time_rounds(
         job, lambda pcm: decoder.step(slots, encoder.step(slots, list(pcm[:, None])))
@@ -40,8 +40,8 @@ def lm_steps(model: Path, streams: Sequence[int], steps: int) -> list[float]:
     """The milliseconds of an int8 step for each number of streams, in the faster of two rounds."""
     from antiphon_lm.families.moshi.delays import NO_TOKEN
     from antiphon_lm.families.moshi.engine import Input, LmEngine, SlotOptions
-    from antiphon_lm.families.moshi.served import load_lm
     from antiphon_runtime.devices.memory import tune_allocator_for_steps
+    from loading import load_lm
 
     lm = load_lm(Settings(str(model), slots=max(streams), device="cpu", precision="int8")).model
     engine, config = LmEngine(lm, max(streams)), lm.config

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from antiphon.options import Precision
-from antiphon_lm.families.moshi.comparison import Divergence
-from antiphon_lm.families.moshi.network.model import LanguageModel
+from antiphon_cli.checkpoints.precision import Divergence
+from antiphon_lm.families.moshi.model import LanguageModel
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels import linear
 from antiphon_runtime.kernels.quantized_linear import (

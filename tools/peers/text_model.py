@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from antiphon_lm.backbone.layout import matrix_names
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import matrix_names
-from antiphon_lm.families.moshi.network.model import LanguageModel
+from antiphon_lm.families.moshi.model import LanguageModel
 from antiphon_runtime.checkpoint.hub import HubClient
 from antiphon_runtime.checkpoint.manifest import ARCHITECTURE
 from antiphon_runtime.checkpoint.weights import Weights

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Context, Option
+from typer import Option
 
 from antiphon_cli.commands import server_options
 from antiphon_cli.io.terminal import note
-from antiphon_runtime.settings import Settings
+from antiphon_runtime.settings import Overrides, Settings
 
 
+@server_options.with_overrides
 def convert(
-    context: Context,
     model: server_options.Model,
     output: Annotated[Path, Option("--output", "-o", help="The folder to make.")],
     to: Annotated[
@@ -22,17 +22,11 @@ def convert(
         Literal["bfloat16", "float32", "int8"],
         Option(help="Of the LM. float32 is exact; int8 is half the size of bfloat16."),
     ] = "bfloat16",
-    revision: server_options.Revision = None,
-    config_file: server_options.ConfigFile = None,
-    lm_file: server_options.LmFile = None,
-    mimi_file: server_options.MimiFile = None,
-    mimi_config_file: server_options.MimiConfigFile = None,
-    tokenizer_file: server_options.TokenizerFile = None,
-    lora_file: server_options.LoraFile = None,
+    *,
+    overrides: Overrides,
 ) -> None:
     """Write a checkpoint in Kyutai's PyTorch layout, with any LoRA merged, or as GGUF."""
     from antiphon_cli.checkpoints.export import export
 
-    overrides = server_options.overrides_in(context.params)
     export(Settings(model, precision=precision, overrides=overrides), to, output)
     note(f"Wrote {output}")

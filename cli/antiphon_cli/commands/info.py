@@ -17,11 +17,11 @@ from antiphon.transport.services import CODEC, LM
 from antiphon_cli.commands import options, server_options
 from antiphon_cli.io.descriptions import as_dict, codec_rows, lm_rows, print_rows
 from antiphon_cli.io.terminal import note, report_error
-from antiphon_runtime.settings import Settings
+from antiphon_runtime.settings import Overrides, Settings
 
 
+@server_options.with_overrides
 def info(
-    context: typer.Context,
     as_json: options.AsJson = False,
     codec: options.CodecAddress = None,
     lm: options.LmAddress = None,
@@ -32,13 +32,8 @@ def info(
     precision: options.OwnPrecision = None,
     device: server_options.Device = Settings.device,
     prompt_cache: server_options.PromptCache = Settings.prompt_cache,
-    revision: server_options.Revision = None,
-    config_file: server_options.ConfigFile = None,
-    lm_file: server_options.LmFile = None,
-    mimi_file: server_options.MimiFile = None,
-    mimi_config_file: server_options.MimiConfigFile = None,
-    tokenizer_file: server_options.TokenizerFile = None,
-    lora_file: server_options.LoraFile = None,
+    *,
+    overrides: Overrides,
 ) -> None:
     """Describe the running services and their free slots, or a checkpoint and its memory."""
     if model is None:
@@ -56,7 +51,7 @@ def info(
         precision=precision or "auto",
         device=device,
         prompt_cache=prompt_cache,
-        overrides=server_options.overrides_in(context.params),
+        overrides=overrides,
     )
     report = describe_checkpoint(settings)
     if as_json:

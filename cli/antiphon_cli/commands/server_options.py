@@ -1,7 +1,9 @@
 """The flags that choose a checkpoint and say how to run it, and their environment variables."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import fields
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal, TypeAlias
 
 from typer import Option
@@ -33,6 +35,7 @@ TokenizerFile: TypeAlias = Annotated[str | None, flag("tokenizer-file", "The tok
 LoraFile: TypeAlias = Annotated[
     str | None, flag("lora-file", "A moshi-finetune LoRA to merge.", _FILES)
 ]
+_OVERRIDE_FLAGS = (Revision, ConfigFile, LmFile, MimiFile, MimiConfigFile, TokenizerFile, LoraFile)
 Device: TypeAlias = Annotated[str, flag("device", "auto, cpu, cuda or cuda:N.")]
 CodecPrecision: TypeAlias = Annotated[
     Literal["float32", "bfloat16", "int16"],
@@ -70,6 +73,24 @@ TlsCa: TypeAlias = Annotated[
 TlsServerName: TypeAlias = Annotated[
     str | None, flag("tls-server-name", "What their certificates name, if not their host.", _ACCESS)
 ]
+
+
+def with_overrides(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's parameter `overrides` with a flag for each of that class's fields."""
+
+    @functools.wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        others = {name: value for name, value in arguments.items() if name not in flags}
+        command(**others, overrides=overrides_in(arguments))
+
+    flags = {
+        field.name: Parameter(field.name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for field, kind in zip(fields(Overrides), _OVERRIDE_FLAGS, strict=True)
+    }
+    own = [p for p in signature(command).parameters.values() if p.name != "overrides"]
+    with_flags.__signature__ = Signature([*own, *flags.values()])  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {p.name: p.annotation for p in [*own, *flags.values()]}
+    return with_flags
 
 
 def overrides_in(arguments: Mapping[str, Any]) -> Overrides:

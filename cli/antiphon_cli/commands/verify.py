@@ -1,21 +1,21 @@
-"""`antiphon verify`: what a lower precision costs, on your own weights and audio."""
+"""`antiphon verify`: what a lower precision costs, on your own weights and input."""
 
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from antiphon_cli.commands import options, server_options
 from antiphon_cli.commands.default_model import check_default_suits
-from antiphon_cli.io.inputs import sample_frames
-from antiphon_runtime.settings import DEFAULT_MODEL, Settings
+from antiphon_runtime.settings import DEFAULT_MODEL, Overrides, Settings
 
 
+@server_options.with_overrides
 def verify(
-    context: Context,
     audio: Annotated[Path | None, Argument(help="Speech for it to hear. Default: digits.")] = None,
+    text: Annotated[str | None, Option(help="For Kyutai TTS to say. Default: a sentence.")] = None,
     model: Annotated[
         str | None, server_options.flag("model", "A folder, file or hub id. Default: Moshi 7B.")
     ] = None,
@@ -28,18 +28,12 @@ def verify(
     seconds: Annotated[float, Option(min=0.1, max=600, help="Of the audio, at most.")] = 30,
     device: server_options.Device = Settings.device,
     as_json: options.AsJson = False,
-    revision: server_options.Revision = None,
-    config_file: server_options.ConfigFile = None,
-    lm_file: server_options.LmFile = None,
-    mimi_file: server_options.MimiFile = None,
-    mimi_config_file: server_options.MimiConfigFile = None,
-    tokenizer_file: server_options.TokenizerFile = None,
-    lora_file: server_options.LoraFile = None,
+    *,
+    overrides: Overrides,
 ) -> None:
     """Compare a lower precision's predictions with the exact ones, one model after the other."""
     from antiphon_cli.checkpoints.precision import compare_precisions
 
-    overrides = server_options.overrides_in(context.params)
     settings = Settings(
         model or DEFAULT_MODEL,
         slots=1,
@@ -51,7 +45,7 @@ def verify(
     if not model:
         check_default_suits(settings)
     results = compare_precisions(
-        settings, replace(settings, precision=precision), sample_frames(audio, seconds)
+        settings, replace(settings, precision=precision), audio, seconds, text
     )
     if as_json:
         streams = {name: asdict(result) for name, result in results.items()}

@@ -28,12 +28,6 @@ from antiphon_runtime.scheduling.rows import Rows
 MAX_STEP_FRAMES = 16  # of one slot in one step
 
 
-def step_sizes(slots: int) -> list[tuple[int, int]]:
-    """The shapes of step to warm up, as (frames of each slot, the most rows), longest first."""
-    counts = [1 << power for power in reversed(range(MAX_STEP_FRAMES.bit_length()))]
-    return [(frames, slots if frames == 1 else MAX_STEP_FRAMES // frames) for frames in counts]
-
-
 class StreamState:
     """What one direction remembers of each slot's stream."""
 
@@ -48,7 +42,7 @@ class StreamState:
         self.attention.reset(slot)
 
 
-class _Stack:
+class Stack:
     """The transformer that both directions have, and their streaming state."""
 
     _windowed: list[WindowedLayer]
@@ -60,7 +54,7 @@ class _Stack:
             for index in range(config.layers)
         ]
         self._shape = attention_shape(config)
-        self._placement = weights.placement
+        self.placement = weights.placement
 
     @property
     def receptive_field(self) -> int:
@@ -72,10 +66,10 @@ class _Stack:
         return 2 + positions // (shape.max_steps // MAX_STEP_FRAMES)
 
     def new_state(self, slots: int) -> StreamState:
-        return StreamState(self._windowed, self._shape, slots, self._placement)
+        return StreamState(self._windowed, self._shape, slots, self.placement)
 
 
-class EncoderStack(_Stack):
+class EncoderStack(Stack):
     """Audio to latents: a SEANet, a transformer, then downsampling to the frame rate."""
 
     def __init__(self, config: MimiConfig, weights: Weights, gelu: Function) -> None:
@@ -95,7 +89,7 @@ class EncoderStack(_Stack):
         return self._downsample(state.convolutions, rows, x)
 
 
-class DecoderStack(_Stack):
+class DecoderStack(Stack):
     """Latents to audio: upsampling, a transformer, then a SEANet."""
 
     def __init__(self, config: MimiConfig, weights: Weights, gelu: Function) -> None:

@@ -60,6 +60,16 @@ def split_attention(name: str, shape: tuple[int, ...]) -> Shapes:
     return {f"{layer}.{module}.{kind}_projs.{n}.weight": (size, dim) for n in range(rows // size)}
 
 
+def interleave_rotary_pairs(qkv: Tensor, rotated: int, head_dim: int) -> Tensor:
+    """Reorders the first `rotated` rows of a projection, which are its queries and keys.
+
+    Some models rotate each channel with one in the head's other half, but the kernels rotate
+    neighbours. Queries and keys move alike, so no attention score changes.
+    """
+    halves = qkv[:rotated].unflatten(0, (-1, 2, head_dim // 2))
+    return torch.cat([halves.transpose(1, 2).flatten(0, 2), qkv[rotated:]])
+
+
 def pytorch_layouts(shapes: Shapes) -> list[Layout]:
     def layout_of(parts: Callable[[str, tuple[int, ...]], Shapes]) -> Layout:
         recipes = {name: Recipe(parts(name, shape)) for name, shape in shapes.items()}

@@ -1,6 +1,7 @@
 """What a checkpoint tells both services: its configuration, its files and its codec."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -55,7 +56,6 @@ _LM_PATTERNS = ("*.index.json", "*.safetensors", "*.gguf", "*.pt", "*.pth")
 _MIMI_NAMES = ("tokenizer-e351c8d8-checkpoint125.safetensors",)
 _MIMI_PATTERNS = ("mimi*.safetensors", "tokenizer-*.safetensors", "mimi*.pt")
 _NOT_THE_LM = (*_MIMI_PATTERNS, "lora*")
-_MOSHI_CODEBOOKS = 8
 
 
 class Manifest:
@@ -75,7 +75,7 @@ class Manifest:
         overrides = overrides or Overrides()
         if (path := Path(model).expanduser()).is_file():
             model = str(path.absolute().parent)
-            overrides = Overrides(**vars(overrides) | {"lm_file": overrides.lm_file or str(path)})
+            overrides = replace(overrides, lm_file=overrides.lm_file or str(path))
         return cls(Repository.open(model, overrides.revision), overrides)
 
     @property
@@ -86,17 +86,6 @@ class Manifest:
     def is_codec_only(self) -> bool:
         """Whether this is Mimi by itself, as the `transformers` library saves it."""
         return self.kind == "mimi"
-
-    @property
-    def codebooks(self) -> int:
-        """The codebooks that the codec needs: what the LM hears or speaks, whichever is more."""
-        if self.is_codec_only:
-            return _MOSHI_CODEBOOKS
-        fields = Fields(self.config, self.config_source)
-        streams, spoken = fields.integer("n_q"), fields.integer("dep_q", least=0)
-        if self.kind == "tts":  # which hears nothing
-            return spoken
-        return max(spoken, streams - spoken) if spoken < streams else streams // 2
 
     @cached_property
     def lm_file(self) -> File:
@@ -155,10 +144,7 @@ class Manifest:
                 return MOSHI_7B, "Moshi 7B, which is assumed as there is no config.json"
             file = found
         read = read_rust_config if file.name.endswith(".toml") else read_json
-        config = read(file.fetch())
-        if config.get("model_type") == "personaplex":  # its repository spells out nothing else
-            config = MOSHI_7B | {"dep_q": 16} | config
-        return config, str(file)
+        return read(file.fetch()), str(file)
 
     def _named(self, override: str | None, key: str) -> File | None:
         if override:

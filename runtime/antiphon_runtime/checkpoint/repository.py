@@ -93,8 +93,8 @@ class Repository(ABC):
     def has(self, name: str) -> bool: ...
 
     @abstractmethod
-    def names(self) -> list[str]:
-        """The files, folders' contents included, as far as they can be listed. None is hidden."""
+    def names(self, folder: str = ".") -> list[str]:
+        """The files that are not hidden, at least those in `folder` and one level below it."""
 
     @abstractmethod
     def local(self, name: str) -> Path | None:
@@ -116,10 +116,10 @@ class Folder(Repository):
     def has(self, name: str) -> bool:
         return self.local(name) is not None
 
-    def names(self) -> list[str]:
+    def names(self, folder: str = ".") -> list[str]:
         # No deeper than a checkpoint goes, as the folder might be someone's home.
-        patterns = ("*", "*/*", "languages/*/*", "languages/*/*/*", "voices/**/*")
-        paths = (path for pattern in patterns for path in self._path.glob(pattern))
+        patterns = ("*", "*/*", "voices/**/*")
+        paths = (path for pattern in patterns for path in (self._path / folder).glob(pattern))
         names = {path.relative_to(self._path).as_posix() for path in paths if path.is_file()}
         return sorted(filterfalse(is_hidden, names))
 
@@ -157,7 +157,7 @@ class HubRepository(Repository):
             raise
         return True
 
-    def names(self) -> list[str]:
+    def names(self, folder: str = ".") -> list[str]:
         try:
             names = self._hub.names()
         except HubError as error:  # a mirror may serve files, and list none

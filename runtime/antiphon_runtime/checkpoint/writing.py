@@ -2,15 +2,17 @@
 
 import json
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from pathlib import Path
+from typing import TypeAlias
 
 import torch
-from torch import Tensor
 
 from antiphon_runtime.checkpoint.containers import FORMAT, FORMAT_VERSION, TYPE_NAMES
 from antiphon_runtime.checkpoint.weights import TensorSource, reading
 from antiphon_runtime.kernels.quantization import quantize_rows
+
+Entries: TypeAlias = dict[str, tuple[tuple[int, ...], torch.dtype]]
 
 
 def write_tensors(
@@ -20,28 +22,28 @@ def write_tensors(
 
     An int8 tensor is followed by each row's largest magnitude, as in Kyutai's q8 files.
     """
-
-    def entries() -> Iterator[tuple[str, tuple[int, ...], torch.dtype]]:
-        for name, shape in source.shapes.items():
-            yield name, shape, torch.int8 if name in as_int8 else dtype
-            if name in as_int8:
-                yield f"{name}_scb", shape[:1], torch.float32
-
-    def encode(name: str, tensor: Tensor) -> list[Tensor]:
-        if name not in as_int8:
-            return [tensor.to(dtype)]
-        integers, scales = quantize_rows(tensor)
-        return [integers, scales * 127]
-
-    header: dict[str, object] = {"__metadata__": {"format": "pt", FORMAT: str(FORMAT_VERSION)}}
-    end = 0
-    for name, shape, kind in entries():
-        start, end = end, end + math.prod(shape) * kind.itemsize
-        header[name] = {"dtype": TYPE_NAMES[kind], "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
+    entries: Entries = {}
+    for name, shape in source.shapes.items():
+        entries[name] = shape, torch.int8 if name in as_int8 else dtype
+        if name in as_int8:
+            entries[f"{name}_scb"] = shape[:1], torch.float32
+    metadata = {"format": "pt", FORMAT: str(FORMAT_VERSION)}
     with path.open("wb") as file, reading(source, "Writing") as read:
-        file.write(len(text).to_bytes(8, "little") + text)
+        file.write(safetensors_header(entries, __metadata__=metadata))
         for name in source.shapes:
-            for part in encode(name, read(name)):
-                file.write(part.contiguous().view(torch.uint8).numpy().data)
+            if name in as_int8:
+                integers, scales = quantize_rows(read(name))
+                file.writelines([integers.numpy().data, (scales * 127).numpy().data])
+            else:
+                file.write(read(name).to(dtype).contiguous().view(torch.uint8).numpy().data)
+
+
+def safetensors_header(entries: Entries, **header: object) -> bytes:
+    """All that precedes the data of these tensors, byte for byte as the library writes it."""
+    end = 0
+    for name, (shape, dtype) in entries.items():
+        start, end = end, end + math.prod(shape) * dtype.itemsize
+        header[name] = {"dtype": TYPE_NAMES[dtype], "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text

@@ -14,12 +14,12 @@ from antiphon_runtime.layers.plain import load_layer_norm
 from antiphon_runtime.layers.transformer import as_product
 
 
-def cross_attention_shapes(dim: int) -> Shapes:
+def cross_attention_shapes(layer: str, dim: int) -> Shapes:
     return {
-        "cross_attention.in_proj_weight": (3 * dim, dim),
-        "cross_attention.out_proj.weight": (dim, dim),
-        "norm_cross.weight": (dim,),
-        "norm_cross.bias": (dim,),
+        f"{layer}.cross_attention.in_proj_weight": (3 * dim, dim),
+        f"{layer}.cross_attention.out_proj.weight": (dim, dim),
+        f"{layer}.norm_cross.weight": (dim,),
+        f"{layer}.norm_cross.bias": (dim,),
     }
 
 
@@ -41,11 +41,12 @@ class CrossAttention:
         self._norm = load_layer_norm(weights.under("norm_cross"))
         self._attend = best_block_attention(placement, shape, blocks)
         self._add_and_norm = best_add_and_norm(placement, dim, True)
-        self._is_on_gpu = placement.runs_triton
+        self.placement = placement
 
     def write(self, ring: Ring, block: int, sequence: Tensor) -> None:
         """Fills a block with the keys and values of a sequence [the ring's capacity, dim]."""
         _, _, heads, capacity, head_dim = ring.values.shape
+        sequence = sequence.to(self.placement.device)
         vectors = self._keys_and_values(sequence).view(capacity, 2, heads, head_dim)
         for tensor, new in zip(ring.tensors, encode(vectors, ring.values.dtype), strict=True):
             tensor[:, block] = new.permute(1, 2, 0, 3)
@@ -54,7 +55,8 @@ class CrossAttention:
         self, ring: Ring, blocks: Tensor, lengths: Tensor, x: Tensor, change: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """With the first three arguments bound, it is a `Branch`."""
-        if not self._is_on_gpu:
+        if not self.placement.runs_triton:
+            blocks, lengths = blocks.cpu(), lengths.cpu()  # an offloaded layer gets a GPU's
             x, normed = self._add_and_norm(x, change, self._norm, Operand())
             return x, self._out(self._attend(ring, blocks, lengths, self._query(normed), Operand()))
         query, out = as_product(self._query), as_product(self._out)

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from antiphon_runtime.settings import Settings
 
 if TYPE_CHECKING:
+    import torch
+
     from antiphon_runtime.serving.served_model import ServedModel
 
 
@@ -22,10 +25,14 @@ class Family:
     # The default suits an LM and a codec that take turns. If both work at once, lower it, since
     # one's spinning takes cores from the other.
     spin_count: int = 10_000
-    # For text to speech, "module:function" that takes the settings and gives a `Previewer`, which
-    # `antiphon say --dry-run` runs without the weights.
-    previewer: str = ""
+    # The others are for an LM's family. Each function is named as "module:function".
+    codec: str = "Mimi"  # the name of its codec's family
+    find_codec: str = ""  # maps the settings to the `CodecCheckpoint` that the codec is to load
+    previewer: str = ""  # maps the settings to the `Previewer` of `antiphon say --dry-run`
+    random_shapes: str = ""  # a dictionary of the functions that write `bench --random` checkpoints
 
-    def import_model(self) -> "type[ServedModel]":
+    def import_model(self) -> "Callable[[Settings, torch.device], ServedModel]":
         model: type[ServedModel] = resolve_name(self.served_model)
+        if self.find_codec and model.service == "codec":
+            return partial(cast(Any, model), find=resolve_name(self.find_codec))
         return model

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import torch
 from google.protobuf.message import Message
+from torch import Tensor
 
+from antiphon.errors import StartupError
 from antiphon_runtime.checkpoint.facts import CheckpointFacts
 from antiphon_runtime.devices.memory import available_bytes
-from antiphon_runtime.devices.memory_plan import Allowance, Demand, Needs, plan_memory
-from antiphon_runtime.devices.placement import Placement, choose_device
+from antiphon_runtime.devices.memory_plan import Allowance, Demand, Needs
+from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.scheduling.engine import Engine
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.settings import Settings
@@ -19,6 +22,8 @@ Engines: TypeAlias = Mapping[str, Engine[Any, Any, Any]]  # by the name of each 
 Pools: TypeAlias = Mapping[str, SlotPool[Any, Any, Any]]
 # A streaming RPC is called with its `ServerStream`. A unary one maps its request to its response.
 Rpc: TypeAlias = Callable[[Any], Awaitable[Any]]
+# Sees each draw: its stream (0 is text), logits and tokens. Returns the tokens to use.
+Observer: TypeAlias = Callable[[int, Tensor, Tensor], Tensor]
 
 
 class ServedModel(ABC):
@@ -30,30 +35,28 @@ class ServedModel(ABC):
 
     service: ClassVar[Literal["codec", "lm"]]
     can_offload: ClassVar[bool] = False  # whether `load` can leave layers on the host
+    converts_to: ClassVar[str] = ""  # the `--to` that `convert` writes, if it has one
+    verified_on: ClassVar[Literal["audio", "text", ""]] = ""  # what `run_observed` takes
 
     name: str
     parameters: int
     placement: Placement
     needs: Needs  # on the device
     cache_bytes = 0  # the part of `needs` that fills only as callers come
-    slots: int  # set by `load_alone`; in a service, the pools have the count
 
     def __init__(self, settings: Settings, device: torch.device) -> None:
         self.settings = settings
 
-    @classmethod
-    def load_alone(cls, settings: Settings) -> Self:
-        """A loaded model for use outside a service, with the device to itself."""
-        model = cls(settings, choose_device(settings.device))
-        (allowance,) = plan_memory([model.demand()])
-        model.slots = allowance.slots
-        model.load(allowance)
-        return model
-
     def demand(self) -> Demand:
         settings, free = self.settings, available_bytes(self.placement.device)
         limit = settings.memory_limit if self.service == "lm" else None
+        fits = self.needs.total(settings.slots or 1) <= min(free, limit or free)
         may_offload = self.can_offload and settings.cpu_offload
+        if self.service == "lm" and settings.cpu_offload and not (fits or may_offload):
+            raise StartupError(
+                f"{self.name} does not fit on {self.placement.device}, and it cannot use "
+                "--cpu-offload. Lower --slots or --precision, or give --device cpu"
+            )
         return Demand(self.service, self.needs, free, settings.slots, limit, may_offload)
 
     @abstractmethod
@@ -81,3 +84,11 @@ class ServedModel(ABC):
     def remark(self) -> str:
         """Anything that the operator should be told as the service starts."""
         return ""
+
+    def convert(self, folder: Path) -> None:
+        """Writes the checkpoint, which is not loaded, at the settings' precision."""
+        raise NotImplementedError
+
+    def run_observed(self, given: Any, observe: Observer) -> None:
+        """Runs one call for `antiphon verify`, on a text or on codes [frames, codebooks]."""
+        raise NotImplementedError

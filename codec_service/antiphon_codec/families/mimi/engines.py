@@ -2,39 +2,37 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from antiphon.frames import Codes, Samples, silence
 from antiphon_codec.families.mimi.model import Mimi
-from antiphon_codec.network.stacks import MAX_STEP_FRAMES, step_sizes
+from antiphon_codec.network.engine import CodecEngine
+from antiphon_codec.network.stacks import StreamState
 from antiphon_runtime.scheduling.rows import Rows
-from antiphon_runtime.scheduling.stepper import Array, StepperFactory, make_stepper, pool_size
+from antiphon_runtime.scheduling.stepper import StepperFactory, make_stepper
 
 _USUAL_CODEBOOKS = (8, 16)  # Moshi's and Hibiki 2B's; speech-to-text takes them all
 
 
-class EncoderEngine:
-    bulk_frames = MAX_STEP_FRAMES
-
+class EncoderEngine(CodecEngine):
     def __init__(self, mimi: Mimi, slots: int, stepper: StepperFactory = make_stepper) -> None:
-        most, device = mimi.config.codebooks, mimi.placement.device
-        self.slots = slots
-        self._mimi = mimi
-        self._state = mimi.encoder.new_state(pool_size(slots))
+        def encode(state: StreamState, rows: Rows, pcm: Tensor, depth: Tensor) -> Tensor:
+            """`depth` is a dummy [rows, codebooks], since graphs are chosen by shape."""
+            return mimi.encode(state, rows, pcm, depth.shape[1])
+
+        super().__init__(mimi.encoder, encode, slots, stepper)
+        most, device = mimi.config.codebooks, mimi.encoder.placement.device
         self._codebooks = np.ones(slots, dtype=np.int64)
-        self._stepper = stepper(self._encode, slots, device)
         # A step quantises only as deep as its streams ask. On a GPU each depth has its graphs.
         graphed = [*(count for count in _USUAL_CODEBOOKS if count < most), most]
         self._depths = graphed if device.type == "cuda" else range(1, most + 1)
         for depth in reversed(graphed) if device.type == "cuda" else [most]:
-            for frames, rows in step_sizes(slots):
-                self._stepper.warm_up(
-                    silence(frames)[None], np.zeros((1, depth), np.int8), max_rows=rows
-                )
+            self._warm_up(silence(1), np.zeros((1, depth), np.int8))
 
-    def reset(self, slot: int, options: int) -> None:
+    def reset(self, slot: int, options: Any) -> None:
         self._state.reset(slot)
         self._codebooks[slot] = options
 
@@ -48,38 +46,20 @@ class EncoderEngine:
         (codes,) = self._stepper(slots, np.array(frames), np.zeros((len(slots), depth), np.int8))
         return [list(row[:, :count]) for row, count in zip(codes, codebooks, strict=True)]
 
-    def _encode(self, rows: Rows, pcm: Tensor, depth: Tensor) -> tuple[Tensor]:
-        """The step. `depth` is a dummy [rows, codebooks], since graphs are chosen by shape."""
-        return (self._mimi.encode(self._state, rows, pcm, depth.shape[1]),)
 
-
-class DecoderEngine:
-    bulk_frames = MAX_STEP_FRAMES
-
+class DecoderEngine(CodecEngine):
     def __init__(self, mimi: Mimi, slots: int, stepper: StepperFactory = make_stepper) -> None:
-        self.slots = slots
-        self._mimi = mimi
-        self._state = mimi.decoder.new_state(pool_size(slots))
-        self._stepper = stepper(self._decode, slots, mimi.placement.device)
-        for frames, rows in step_sizes(slots):
-            self._stepper.warm_up(self._no_codes(1, frames), max_rows=rows)
-
-    def reset(self, slot: int, options: int) -> None:
-        self._state.reset(slot)
+        super().__init__(mimi.decoder, mimi.decode, slots, stepper)
+        self._no_codes = np.full(mimi.config.codebooks, -1, dtype=np.int64)
+        self._warm_up(self._no_codes)
 
     def self_test(self, slot: int) -> None:
         self.reset(slot, 1)
         self.step([slot], [[np.zeros(1, dtype=np.int64)]])
 
     def step(self, slots: Sequence[int], frames: Sequence[Sequence[Codes]]) -> list[list[Samples]]:
-        codes = self._no_codes(len(slots), len(frames[0]))
+        codes = np.full((len(slots), len(frames[0]), len(self._no_codes)), -1, dtype=np.int64)
         for row, given in zip(codes, frames, strict=True):
             row[:, : len(given[0])] = given
         (pcm,) = self._stepper(slots, codes)
         return [list(row) for row in pcm]
-
-    def _no_codes(self, rows: int, frames: int) -> Array:
-        return np.full((rows, frames, self._mimi.config.codebooks), -1, dtype=np.int64)
-
-    def _decode(self, rows: Rows, codes: Tensor) -> tuple[Tensor]:
-        return (self._mimi.decode(self._state, rows, codes),)

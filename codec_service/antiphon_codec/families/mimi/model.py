@@ -1,23 +1,18 @@
 """Mimi: audio to codes and back."""
 
-import math
-
 from torch import Tensor
 from torch.nn import functional as F
 
 from antiphon_codec.families.mimi.quantizer import Quantizer
 from antiphon_codec.network.stacks import DecoderStack, EncoderStack, StreamState
-from antiphon_runtime.checkpoint.mimi import layout
 from antiphon_runtime.checkpoint.mimi.config import MimiConfig
 from antiphon_runtime.checkpoint.weights import Weights
-from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.scheduling.rows import Rows
 
 
 class Mimi:
     def __init__(self, config: MimiConfig, weights: Weights) -> None:
         self.config = config
-        self.placement = weights.placement
         self.encoder = EncoderStack(config, weights, F.gelu)
         self.decoder = DecoderStack(config, weights, F.gelu)
         self._quantizer = Quantizer(config, weights)
@@ -31,11 +26,3 @@ class Mimi:
         """Maps codes [rows, frames, codebooks], -1 where unused, to audio [rows, frames, 1920]."""
         latents = self._quantizer.decode(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
         return self.decoder(state, rows, latents)
-
-
-def weight_bytes(config: MimiConfig, placement: Placement) -> int:
-    """The loaded size. Centroids are held twice, in float32 at most: to look up, and to search."""
-    return sum(
-        int(math.prod(shape) * (8 if name.startswith("quantizer.") else placement.bytes_per_weight))
-        for name, shape in layout.tensor_shapes(config).items()
-    )

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from antiphon.frames import Latent, Samples, silence
 from antiphon_codec.families.pocket.model import LatentMimi
-from antiphon_codec.network.stacks import MAX_STEP_FRAMES, EncoderStack, step_sizes
-from antiphon_runtime.scheduling.stepper import StepperFactory, make_stepper, pool_size
+from antiphon_codec.network.engine import CodecEngine
+from antiphon_codec.network.stacks import EncoderStack
+from antiphon_runtime.scheduling.stepper import make_stepper
 
 _FADE_IN = np.linspace(0, 1, 120, dtype=np.float32)
 
@@ -20,20 +20,12 @@ class LatentFrame:
     starts_piece: bool
 
 
-class VoiceEncoder:
+class VoiceEncoder(CodecEngine):
     """Turns the recording of a voice that is being cloned into latents."""
 
-    bulk_frames = MAX_STEP_FRAMES
-
-    def __init__(self, stack: EncoderStack, slots: int, device: torch.device) -> None:
-        self.slots = slots
-        self._state = state = stack.new_state(pool_size(slots))
-        self._stepper = make_stepper(lambda rows, pcm: (stack(state, rows, pcm),), slots, device)
-        for frames, rows in step_sizes(slots):
-            self._stepper.warm_up(silence(frames)[None], max_rows=rows)
-
-    def reset(self, slot: int, options: None) -> None:
-        self._state.reset(slot)
+    def __init__(self, stack: EncoderStack, slots: int) -> None:
+        super().__init__(stack, stack, slots, make_stepper)
+        self._warm_up(silence(1))
 
     def self_test(self, slot: int) -> None:
         self._state.reset(slot)
@@ -44,26 +36,14 @@ class VoiceEncoder:
         return [list(row) for row in latents]
 
 
-class LatentDecoder:
-    bulk_frames = MAX_STEP_FRAMES
-
-    def __init__(
-        self, mimi: LatentMimi, slots: int, stepper: StepperFactory = make_stepper
-    ) -> None:
-        self.slots = slots
-        self._state = state = mimi.decoder.new_state(pool_size(slots))
-        self._stepper = stepper(
-            lambda rows, latents: (mimi.decode(state, rows, latents),), slots, mimi.placement.device
-        )
-        self._zeros = np.zeros((1, MAX_STEP_FRAMES, mimi.config.latent_size), dtype=np.float32)
-        for frames, rows in step_sizes(slots):
-            self._stepper.warm_up(self._zeros[:, :frames], max_rows=rows)
-
-    def reset(self, slot: int, options: None) -> None:
-        self._state.reset(slot)
+class LatentDecoder(CodecEngine):
+    def __init__(self, mimi: LatentMimi, slots: int) -> None:
+        super().__init__(mimi.decoder, mimi.decode, slots, make_stepper)
+        self._zeros = np.zeros(mimi.latent_size, dtype=np.float32)
+        self._warm_up(self._zeros)
 
     def self_test(self, slot: int) -> None:
-        self.step([slot], [[LatentFrame(self._zeros[0, 0], starts_piece=True)]])
+        self.step([slot], [[LatentFrame(self._zeros, starts_piece=True)]])
 
     def step(
         self, slots: Sequence[int], frames: Sequence[Sequence[LatentFrame]]

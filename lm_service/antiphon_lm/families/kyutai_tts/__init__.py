@@ -1,4 +1,4 @@
-"""Kyutai TTS: text in, and Mimi's codes out. It is built on Moshi's two transformers."""
+"""Kyutai TTS: text in, and Mimi's codes out."""
 
 from antiphon.errors import StartupError
 from antiphon_runtime.checkpoint.manifest import Manifest
@@ -17,5 +17,6 @@ FAMILY = Family(
     "Kyutai TTS",
     _detect,
     f"{__name__}.served:ServedKyutaiTts",
+    random_shapes=f"{__name__}.random_checkpoints:SHAPES",
     previewer=f"{__name__}.preview:load_previewer",
 )

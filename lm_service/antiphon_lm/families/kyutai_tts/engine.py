@@ -3,31 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from antiphon.frames import Codes
-from antiphon_lm.families.kyutai_tts import budget
+from antiphon_lm.backbone.prefill import Prefiller
+from antiphon_lm.backbone.sampling import Sampling, to_uniforms
+from antiphon_lm.families.kyutai_tts.budget import KyutaiBudget
 from antiphon_lm.families.kyutai_tts.config import SPEAKER_SLOTS
 from antiphon_lm.families.kyutai_tts.model import KyutaiModel
 from antiphon_lm.families.kyutai_tts.timeline import SpeechFrame, Timeline
 from antiphon_lm.families.kyutai_tts.voice_blocks import SpeakerSlot, VoiceBlocks
-from antiphon_lm.families.moshi.network.sampling import Sampling
-from antiphon_runtime.cache import ByteLimitedCache
 from antiphon_runtime.scheduling import prefill
 from antiphon_runtime.scheduling.engine import Preparation
 from antiphon_runtime.scheduling.rows import Rows
-from antiphon_runtime.scheduling.stepper import Array, StepperFactory, make_stepper
+from antiphon_runtime.scheduling.stepper import Array, PlainStepper, StepperFactory, make_stepper
 
 
 @dataclass(frozen=True)
 class SlotOptions:
     sampling: Sampling
     padding_bonus: float = 0
-    guidance: float = 1  # where a second row does the guiding
-    condition: int = 0  # where guidance is distilled, its row
+    guidance: float = 1  # if an unconditional row does the guiding
+    condition: int = 0  # if guidance is distilled into the model, the row of its value
     blocks: dict[int, SpeakerSlot] = field(default_factory=dict)  # as `VoiceBlocks` gives them
 
 
@@ -54,15 +54,13 @@ class KyutaiEngine:
         cache_bytes: int = 0,
     ) -> None:
         config, device = model.config, model.placement.device
-        cached = budget.cached_blocks(config, model.placement, cache_bytes)
-        blocks = budget.total_blocks(cached, slots)
+        budget = KyutaiBudget(config, model.placement, cache_bytes)
         self.slots = slots
-        self.voice_blocks = VoiceBlocks(blocks, cached)
+        self.voice_blocks = VoiceBlocks(budget.total_blocks(slots), budget.cached_blocks)
         self._model = model
-        self._state = model.new_state(slots, blocks)
-        (self._cache,) = self._state.attention
+        self._state = model.new_state(slots, budget.total_blocks(slots))
+        self._prefiller = Prefiller(self._state.attention, device, cache_bytes)
         self._written: dict[int, SpeakerSlot] = {}  # what each block holds
-        self._recorded_voices = ByteLimitedCache[list[list[Tensor]]](cache_bytes)
         self._timelines: dict[int, Timeline] = {}
         # By slot, and in the order of the model's arguments.
         self._conditioning: tuple[Array, ...] = (
@@ -80,6 +78,8 @@ class KyutaiEngine:
         # so there are few to choose from.
         most = config.codebooks
         counts = sorted({0, most // 2, most}) if device.type == "cuda" else range(most + 1)
+        if model.offload:
+            stepper = PlainStepper  # a CUDA graph cannot hold work for the CPU
         self._steppers = {
             count: stepper(partial(model.step, self._state, count), slots, device)
             for count in counts
@@ -87,8 +87,8 @@ class KyutaiEngine:
         self._warm_up()
 
     def reset(self, slot: int, options: SlotOptions) -> Preparation | None:
-        for row in self._cache_rows(slot):
-            self._cache.reset(row)
+        for cache, row in product(self._state.attention, self._cache_rows(slot)):
+            cache.reset(row)
         self._timelines.pop(slot, None)
         sampling, blocks = options.sampling, options.blocks
         values = (
@@ -106,22 +106,14 @@ class KyutaiEngine:
 
     def begin(self, slot: int, timeline: Timeline, known: Codes) -> Preparation:
         """The `Preparation` that prefills the known inputs [steps, rows, streams]."""
-        is_only_a_voice = not timeline.aligner.steps and len(known) <= self._cache.shape.capacity
-        key, done = known.tobytes() if is_only_a_voice else None, 0
+        fits = len(known) <= self._model.config.attention.capacity
+        key = known.tobytes() if fits and not timeline.aligner.steps else None  # a voice alone
+        run = partial(self._prefill, slot, known, slot)
+        prefill_chunk = self._prefiller.prepare(self._cache_rows(slot), len(known), run, key)
 
         def run_chunk(alone: bool) -> bool:
-            nonlocal done
             self._timelines[slot] = timeline
-            if not len(known) or (key and self._restore(slot, key)):
-                return True
-            shape, device = self._cache.shape, self._model.placement.device
-            room = max(shape.max_steps, shape.capacity - done)
-            most = min(len(known) - done, prefill.chunk_size(device, alone), room)
-            chunk = slice(done, done := done + prefill.step_length(device, most))
-            self._prefill(slot, known[chunk], [array[[slot]] for array in self._conditioning])
-            if key and done == len(known):
-                self._remember(slot, key, done)
-            return done == len(known)
+            return prefill_chunk(alone)
 
         return run_chunk
 
@@ -142,12 +134,11 @@ class KyutaiEngine:
         return [[answers.get(slot)] for slot in slots]
 
     def self_test(self, slot: int) -> None:
-        self.reset(slot, SlotOptions(self._model.config.lm.sampling))
+        self.reset(slot, SlotOptions(self._model.config.sampling))
         self._steppers[self._model.config.codebooks]([slot], *self._example(slot))
 
     def _draw(self, active: dict[int, Timeline]) -> Codes:
         slots, timelines = list(active), active.values()
-        bits = np.array([timeline.random_bits() for timeline in timelines])
         needed = max(timeline.codebooks_to_draw for timeline in timelines)
         (drawn,) = self._steppers[min(count for count in self._steppers if count >= needed)](
             slots,
@@ -155,7 +146,7 @@ class KyutaiEngine:
             *(array[slots] for array in self._conditioning),
             np.array([timeline.texts() for timeline in timelines]),
             *(array[slots] for array in self._sampling),
-            (bits >> 40).astype(np.float32) / (1 << 24),  # as many bits as float32 holds
+            to_uniforms([timeline.random_bits() for timeline in timelines]),
         )
         return drawn
 
@@ -175,10 +166,8 @@ class KyutaiEngine:
         device = model.placement.device
         if model.config.voice_dim and device.type == "cuda":
             model.write_voice(self._state, 0, None, 0)
-        longest = min(prefill.chunk_size(device, alone=True), self._cache.shape.capacity)
-        for length in prefill.warm_up_lengths(device, longest):
-            self._prefill(spare, example[0].repeat(length, axis=0), example[1:4])
-            self._cache.reset(spare)
+        blank = example[0].repeat(model.config.attention.capacity, axis=0)
+        self._prefiller.warm_up(spare, partial(self._prefill, spare, blank, 0))
         for count in reversed(self._steppers):  # the largest graphs first
             if device.type == "cuda" or count == model.config.codebooks:
                 self._steppers[count].warm_up(*example, max_rows=self.slots)
@@ -196,26 +185,11 @@ class KyutaiEngine:
             self._written[block] = speaker
         return not self._unwritten(blocks)
 
-    @torch.inference_mode()
-    def _prefill(self, slot: int, tokens: Codes, voicing: Sequence[Array]) -> None:
-        device = self._model.placement.device
-        arrays = (np.array([slot]), tokens.transpose(1, 0, 2)[None], *voicing)
-        slots, *inputs = (torch.from_numpy(array).to(device) for array in arrays)
+    def _prefill(self, slot: int, tokens: Codes, conditioned_as: int, part: slice) -> None:
+        conditioning = (array[[conditioned_as]] for array in self._conditioning)
+        arrays = (np.array([slot]), tokens[part].transpose(1, 0, 2)[None], *conditioning)
+        slots, *inputs = (torch.from_numpy(a).to(self._model.placement.device) for a in arrays)
         self._model.advance(self._state, Rows(slots), *inputs)
-        prefill.finish(device)
 
     def _cache_rows(self, slot: int) -> list[int]:
         return [slot, self._state.unconditional_slot(slot)][: self._model.config.rows_per_caller]
-
-    def _restore(self, slot: int, key: bytes) -> bool:
-        snapshots = self._recorded_voices.get(key)
-        for row, snapshot in zip(self._cache_rows(slot), snapshots or [], strict=False):
-            self._cache.restore(row, snapshot)
-        return snapshots is not None
-
-    def _remember(self, slot: int, key: bytes, positions: int) -> None:
-        rows = self._cache_rows(slot)
-        size = len(rows) * positions * self._cache.position_bytes + len(key)
-        if self._recorded_voices.put(key, None, size):  # which makes room first
-            snapshots = [self._cache.snapshot(row, positions) for row in rows]
-            self._recorded_voices.put(key, snapshots, size)

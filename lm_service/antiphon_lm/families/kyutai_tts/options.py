@@ -5,9 +5,9 @@ from typing import Any
 
 from antiphon.errors import InvalidInput
 from antiphon.v1.speech_pb2 import SpeakConfig
+from antiphon_lm.backbone.sampling import Sampling
 from antiphon_lm.families.kyutai_tts.config import KyutaiConfig
 from antiphon_lm.families.kyutai_tts.engine import SlotOptions
-from antiphon_lm.families.moshi.network.sampling import Sampling
 
 _RANGES = {
     "temperature": (0, 100),
@@ -23,7 +23,7 @@ def parse_options(config: SpeakConfig, model: KyutaiConfig) -> SlotOptions:
     for name, (least, most) in _RANGES.items():
         if not least <= (value := getattr(config, name)) <= most:
             raise InvalidInput(f"{name} must be from {least} to {most}, not {value:g}")
-    options = SlotOptions(_parse_sampling(config, model.lm.sampling), config.padding_bonus)
+    options = SlotOptions(_parse_sampling(config, model.sampling), config.padding_bonus)
     guidance = _given(config, "guidance", model.usual_guidance)
     if (known := model.guidances) is None:
         return replace(options, guidance=guidance)

@@ -1,77 +1,57 @@
 """Kyutai TTS, as the LM service runs it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
 
-import torch
+import numpy as np
 
 from antiphon.v1 import lm_pb2, speech_pb2
-from antiphon_lm import digits
-from antiphon_lm.families.kyutai_tts import budget
+from antiphon_lm.backbone.served import ServedBackbone
+from antiphon_lm.families.kyutai_tts.budget import KyutaiBudget
 from antiphon_lm.families.kyutai_tts.config import KyutaiConfig
 from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine
-from antiphon_lm.families.kyutai_tts.layout import open_tensors, tensor_shapes
 from antiphon_lm.families.kyutai_tts.model import KyutaiModel
+from antiphon_lm.families.kyutai_tts.options import parse_options
 from antiphon_lm.families.kyutai_tts.preview import load_previewer
 from antiphon_lm.families.kyutai_tts.speak import SpeakRpc
+from antiphon_lm.families.kyutai_tts.text import ScriptWriter, TurnReader
+from antiphon_lm.families.kyutai_tts.timeline import History, Timeline
 from antiphon_lm.families.kyutai_tts.voices import NamedVoices, max_file_bytes, voice_space
 from antiphon_lm.spoken_text.preview import PreviewRpc
-from antiphon_lm.text import Vocabulary
-from antiphon_runtime.checkpoint.facts import CheckpointFacts
-from antiphon_runtime.checkpoint.fingerprint import Fingerprinted
-from antiphon_runtime.checkpoint.layouts import count_parameters
-from antiphon_runtime.checkpoint.manifest import Manifest
-from antiphon_runtime.checkpoint.mimi.tensors import identify_mimi
-from antiphon_runtime.checkpoint.weights import open_weights
 from antiphon_runtime.devices.memory_plan import Allowance
-from antiphon_runtime.devices.placement import Placement
-from antiphon_runtime.serving.served_model import Engines, Pools, Rpc, ServedModel
-from antiphon_runtime.settings import Settings
+from antiphon_runtime.scheduling.stepper import PlainStepper
+from antiphon_runtime.serving.served_model import Engines, Observer, Pools, Rpc
 
 
-class ServedKyutaiTts(ServedModel):
-    service = "lm"
+class ServedKyutaiTts(ServedBackbone[KyutaiConfig]):
+    verified_on = "text"
 
-    def __init__(self, settings: Settings, device: torch.device) -> None:
-        super().__init__(settings, device)
-        self._manifest = manifest = Manifest.open(settings.model, settings.overrides)
-        self.config = config = KyutaiConfig.parse(manifest.config, manifest.config_source)
-        self.name = manifest.repository.name
-        self.parameters = count_parameters(tensor_shapes(config))
-        self.placement = Placement.choose(device, settings.precision, self.parameters)
-        self._voice_cache_bytes = int(settings.prompt_cache * 1e9)
-        self.needs = budget.device_needs(config, self.placement, self._voice_cache_bytes)
-        # The blocks for embeddings are all allocated at the start.
-        self.cache_bytes = 0 if config.voice_dim else self._voice_cache_bytes
+    def read_config(self) -> KyutaiConfig:
+        return KyutaiConfig.parse(self.manifest.config, self.manifest.config_source)
 
-    def describe_checkpoint(self) -> CheckpointFacts:
-        manifest = self._manifest
-        tensors = partial(open_tensors, manifest, self.config)
-        return CheckpointFacts(manifest.kind, manifest.config_source, manifest.lm_file, tensors)
+    def make_budget(self, prompt_cache_bytes: int) -> KyutaiBudget:
+        if not self.config.voice_dim:  # the blocks for embeddings are all allocated at the start
+            self.cache_bytes = prompt_cache_bytes
+        return KyutaiBudget(self.config, self.placement, prompt_cache_bytes)
 
     def load(self, allowance: Allowance) -> None:
-        manifest, config = self._manifest, self.config
-        self.vocabulary = Vocabulary(manifest.tokenizer_file.fetch(), config.lm.text_vocabulary, ())
-        self.voices = NamedVoices(config, manifest.repository) if config.voice_dim else None
-        tensors = Fingerprinted(open_tensors(manifest, config))
-        with open_weights(tensors, self.placement) as weights:
-            self.model = KyutaiModel(config, weights)
-        self._codec = identify_mimi(manifest, config.lm.codebook_size)
-        self._fingerprint = tensors.fingerprint
+        super().load(allowance)
+        config = self.config
+        self.voices = NamedVoices(config, self.manifest.repository) if config.voice_dim else None
+        self.model = self.load_network(KyutaiModel)
 
     def warm_up(self, slots: int) -> Engines:
-        return {"speak": KyutaiEngine(self.model, slots, cache_bytes=self._voice_cache_bytes)}
+        return {"speak": KyutaiEngine(self.model, slots, cache_bytes=self.budget.cache_bytes)}
 
     def describe(self) -> lm_pb2.LmServiceGetInfoResponse:
         config, voices = self.config, self.voices
         return lm_pb2.LmServiceGetInfoResponse(
             kind=lm_pb2.MODEL_KIND_TEXT_TO_SPEECH,
-            codec=self._codec,
-            fingerprint=self._fingerprint,
-            context_frames=config.lm.context,
+            codec=self.codec,
+            fingerprint=self.fingerprint,
+            context_frames=config.context,
             default_sampling=lm_pb2.Sampling(
-                **asdict(config.lm.sampling), guidance=config.usual_guidance
+                **asdict(config.sampling), guidance=config.usual_guidance
             ),
             speech=speech_pb2.Speech(
                 variant="kyutai-tts",
@@ -87,8 +67,25 @@ class ServedKyutaiTts(ServedModel):
         )
 
     def rpcs(self, pools: Pools) -> Mapping[str, Rpc]:
-        speak = SpeakRpc(pools["speak"], self.config, self.vocabulary, self.voices, self.settings)
-        return {"Speak": speak, "PreviewSpeech": PreviewRpc(load_previewer(self.settings))}
+        preview = PreviewRpc(load_previewer(self.settings))
+        return {"Speak": SpeakRpc(self, pools["speak"]), "PreviewSpeech": preview}
 
-    def remark(self) -> str:
-        return digits.REMARK * self.config.lm.knows_only_digits
+    def run_observed(self, text: str, observe: Observer) -> None:
+        """Speaks the text with the default voice and options."""
+        config, request = self.config, speech_pb2.SpeakConfig()
+        voices = [self.voices.read(self.voices.default)] if self.voices else []
+        writer = ScriptWriter(self.vocabulary, len(voices), config.knows_only_digits)
+        for line in TurnReader(request, None).read(text, is_last=True):
+            writer.add(line)
+        writer.finish()
+        nothing = np.zeros((0, config.codebooks), np.int64)
+        timeline = Timeline(config, writer.script, nothing, History(0, nothing, ()), seed=0)
+        engine = KyutaiEngine(self.model, 1, PlainStepper)
+        self.model.samplers.observe = observe
+        with engine.voice_blocks.reserve(voices) as blocks:
+            options = replace(parse_options(request, config), blocks=blocks)
+            for prepare in (engine.reset(0, options), engine.begin(0, timeline, nothing)):
+                while prepare and not prepare(True):
+                    pass
+            while not timeline.is_over:
+                engine.step([0], [[None]])

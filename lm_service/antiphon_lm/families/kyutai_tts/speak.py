@@ -2,15 +2,14 @@
 
 import asyncio
 from dataclasses import replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import Codes, frames_covering
+from antiphon.frames import Codes
 from antiphon.options import LONGEST_SPEECH
 from antiphon.v1.speech_pb2 import SpeakConfig
-from antiphon_lm.families.kyutai_tts.config import KyutaiConfig
 from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine
 from antiphon_lm.families.kyutai_tts.options import parse_codebooks, parse_options
 from antiphon_lm.families.kyutai_tts.text import ScriptWriter, TurnReader
@@ -24,11 +23,12 @@ from antiphon_lm.families.kyutai_tts.voices import (
     parse_recording,
 )
 from antiphon_lm.speaking import Exchange, VoiceUploads
-from antiphon_lm.text import Vocabulary
 from antiphon_runtime.cache import ByteLimitedCache
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.serving.streams import ServerStream
-from antiphon_runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from antiphon_lm.families.kyutai_tts.served import ServedKyutaiTts
 
 _KEPT_UPLOADS = 1 << 26  # bytes
 _MOST_ADVANCES = 10 * LONGEST_SPEECH  # a number may be spelled in more words than it has digits
@@ -37,41 +37,26 @@ _MOST_ADVANCES = 10 * LONGEST_SPEECH  # a number may be spelled in more words th
 class SpeakRpc:
     """Serves `Speak` streams."""
 
-    def __init__(
-        self,
-        pool: SlotPool[Any, Any, Any],
-        model: KyutaiConfig,
-        vocabulary: Vocabulary,
-        voices: NamedVoices | None,  # None if a voice is a recording
-        settings: Settings,
-    ) -> None:
+    def __init__(self, lm: "ServedKyutaiTts", pool: SlotPool[Any, Any, Any]) -> None:
+        self._lm = lm
         self._pool = pool
-        self._model = model
-        self._vocabulary = vocabulary
-        self._voices = voices
-        self._language = settings.language
-        lm = model.lm
-        # Each layer looks a window further back, so more history than this changes nothing.
-        reach = lm.temporal.layers * lm.context + max(lm.delays) + 2
-        self._history_frames = max(lm.context, min(reach, frames_covering(settings.history)))
-        self._uploads = VoiceUploads(max_file_bytes(model))
+        self._uploads = VoiceUploads(max_file_bytes(lm.config))
         self._uploaded = ByteLimitedCache[bytes](_KEPT_UPLOADS)
 
     async def __call__(self, stream: ServerStream) -> None:
-        config, model = await stream.read_config(), self._model
+        config, lm, model = await stream.read_config(), self._lm, self._lm.config
         options, codebooks = parse_options(config, model), parse_codebooks(config, model)
-        reader, engine = TurnReader(config, self._language), cast(KyutaiEngine, self._pool.engine)
+        reader = TurnReader(config, lm.settings.language)
+        engine = cast(KyutaiEngine, self._pool.engine)
         self._pool.check_room()  # before a download or an upload that would be in vain
-        embeddings = await self._embeddings(config, stream, self._voices) if self._voices else []
+        embeddings = await self._embeddings(config, stream, lm.voices) if lm.voices else []
         lead_in = (await self._lead_in(config, stream))[:, :codebooks]
         with engine.voice_blocks.reserve(embeddings) as blocks:
             options = replace(options, blocks=blocks)
             lease = stream.lease_slot(self._pool, options, repeated_frames=model.lead)
-            stream.accept(config.window, self._history_frames)
-            exchange, writer = (
-                Exchange(stream, config),
-                ScriptWriter(self._vocabulary, len(embeddings), model.lm.knows_only_digits),
-            )
+            stream.accept(config.window, lm.max_history)
+            exchange = Exchange(stream, config)
+            writer = ScriptWriter(lm.vocabulary, len(embeddings), model.knows_only_digits)
             history = await self._read_history(stream, exchange.next_index, codebooks)
             seed = config.seed if config.HasField("seed") else None
             timeline = Timeline(model, writer.script, lead_in, history, seed)
@@ -83,7 +68,7 @@ class SpeakRpc:
     ) -> list[Embedding]:
         second = [await voices.get(config.second_voice)] if config.second_voice else []
         if config.HasField("voice_file"):
-            first = parse_embedding(await self._file(config, stream), self._model)
+            first = parse_embedding(await self._file(config, stream), self._lm.config)
         else:
             first = await voices.get(config.voice_name or voices.default)
         if second and len(second[0].latents) != len(first.latents):
@@ -92,7 +77,7 @@ class SpeakRpc:
 
     async def _lead_in(self, config: SpeakConfig, stream: ServerStream) -> Codes:
         """The frames of the recording that the speech is to continue, if there is one."""
-        if not self._voices:
+        if not self._lm.voices:
             if config.second_voice:
                 raise InvalidInput("this model has one speaker, so it takes no second voice")
             if config.voice_name:
@@ -100,8 +85,8 @@ class SpeakRpc:
                     f"unknown voice {config.voice_name[:80]!r}; this model's voice is a recording"
                 )
             if config.HasField("voice_file"):
-                return parse_recording(await self._file(config, stream), self._model)
-        return np.zeros((0, self._model.codebooks), np.int64)
+                return parse_recording(await self._file(config, stream), self._lm.config)
+        return np.zeros((0, self._lm.config.codebooks), np.int64)
 
     async def _file(self, config: SpeakConfig, stream: ServerStream) -> bytes:
         if kept := self._uploaded.get(config.voice_file.sha256):
@@ -112,7 +97,7 @@ class SpeakRpc:
 
     async def _read_history(self, stream: ServerStream, frames: int, codebooks: int) -> History:
         codes, advances, is_whole = list[int](), set[int](), not stream.is_resumed
-        most_codes = min(frames, self._history_frames) * codebooks
+        most_codes = min(frames, self._lm.max_history) * codebooks
         try:
             async with asyncio.timeout(stream.idle_timeout):
                 while not is_whole:
@@ -125,7 +110,7 @@ class SpeakRpc:
                     is_whole = request.history.last
         except TimeoutError:
             raise stream.idle_error("sent no whole history") from None
-        array, size = np.array(codes, np.int64), self._model.lm.codebook_size
+        array, size = np.array(codes, np.int64), self._lm.config.codebook_size
         if len(array) % codebooks or not ((array >= 0) & (array < size)).all():
             raise InvalidInput(f"the history must hold frames of {codebooks} codes below {size}")
         return History(frames, array.reshape(-1, codebooks), advances)

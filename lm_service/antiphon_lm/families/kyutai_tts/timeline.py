@@ -46,7 +46,7 @@ class Timeline:
         history: History,
         seed: int | None,
     ) -> None:
-        lm, codebooks = config.lm, lead_in.shape[1]
+        codebooks = lead_in.shape[1]
         self.aligner = Aligner(script, config.words_ahead)
         self.lead_in, self.lead = lead_in, config.lead
         self._config = config
@@ -60,15 +60,15 @@ class Timeline:
         self._known_start = self._known_end - len(self._known)
         self._first_prefilled = 0 if is_whole else self._known_start + config.audio_delay
         self._first_drawn = self._known_end + (config.audio_delay if history.frames else 0)
-        self._generator = np.random.PCG64(seed).advance(self._first_drawn * len(lm.delays))
+        self._generator = np.random.PCG64(seed).advance(self._first_drawn * len(config.delays))
 
-        self._delays = np.array([lm.delays[0], *lm.delays])  # of each input stream
-        self._start_tokens = np.full(len(self._delays), lm.codebook_size)
-        self._start_tokens[:2] = lm.text_vocabulary, ABSENT
+        self._delays = np.array([config.delays[0], *config.delays])  # of each input stream
+        self._start_tokens = np.full(len(self._delays), config.codebook_size)
+        self._start_tokens[:2] = config.text_vocabulary, ABSENT
         self._lags = config.audio_delay + self._delays[2 : 2 + codebooks]  # of each draw
         self._columns = np.arange(codebooks)
         self._latest = np.full(len(self._delays), ABSENT)  # the last step's text and codes
-        self._draws = np.full((max(lm.delays) + 1, codebooks), ABSENT)  # a ring, by step
+        self._draws = np.full((max(config.delays) + 1, codebooks), ABSENT)  # a ring, by step
 
     @property
     def is_prefilling(self) -> bool:
@@ -115,7 +115,7 @@ class Timeline:
 
     def random_bits(self) -> NDArray[np.uint64]:
         """For the next step's draws. Every step takes as many, whichever of them it uses."""
-        return self._generator.random_raw(len(self._config.lm.delays))
+        return self._generator.random_raw(len(self._config.delays))
 
     def step(self, drawn: Codes) -> SpeechFrame | None:
         """Takes the model's draws, text first, and returns any frame that they complete."""

@@ -80,13 +80,14 @@ class NamedVoices:
     async def _fetch(self, name: str) -> Embedding:
         try:
             async with contextlib.nullcontext() if name in self._own else self._may_fetch:
-                voice = await asyncio.to_thread(self._read, name)
+                voice = await asyncio.to_thread(self.read, name)
         finally:
             del self._fetches[name]
         self._parsed.put(name, voice, voice.latents.nbytes)
         return voice
 
-    def _read(self, name: str) -> Embedding:
+    def read(self, name: str) -> Embedding:
+        """Reads a voice, after any download. It blocks."""
         try:
             if not (path := self._find(name)):
                 raise self._unknown(name)
@@ -171,7 +172,7 @@ def parse_recording(data: bytes, config: KyutaiConfig) -> Codes:
         raise InvalidInput(f"the voice file must hold int32 codes [frames, {config.codebooks}]")
     if not _UNSETTLED_FRAMES < len(codes) <= LONGEST_RECORDING:
         raise InvalidInput("the voice is too short or too long; give a few seconds of speech")
-    if codes.min() < 0 or codes.max() >= config.lm.codebook_size:
+    if codes.min() < 0 or codes.max() >= config.codebook_size:
         raise InvalidInput("the voice file is damaged: it has codes that the codec lacks")
     return codes[:-_UNSETTLED_FRAMES].long().numpy()
 

@@ -6,20 +6,32 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from antiphon.frames import Codes
+from antiphon_lm.backbone.prefill import Prefiller, Run
+from antiphon_lm.backbone.sampling import Sampling, to_uniforms
 from antiphon_lm.families.moshi.controls import Controls, SlotControls
 from antiphon_lm.families.moshi.delays import NO_TOKEN, DelayLines
-from antiphon_lm.families.moshi.network.model import LanguageModel
-from antiphon_lm.families.moshi.network.sampling import Sampling
-from antiphon_lm.families.moshi.prefill import Prefiller, Prompt
+from antiphon_lm.families.moshi.model import LanguageModel
 from antiphon_runtime.scheduling.engine import Preparation
+from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.scheduling.stepper import (
     PlainStepper,
     StepperFactory,
     make_stepper,
     pool_size,
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    """The frames before a call, with every token given. The first is spent on the priming step."""
+
+    own: Codes  # [frames, 1 + spoken codebooks]
+    heard: Codes  # [frames, heard codebooks]
+    embeddings: Tensor  # [steps, dim], in place of the tokens of the first steps
+    embeddings_name: str
 
 
 @dataclass(frozen=True)
@@ -72,8 +84,10 @@ class LmEngine:
         self.slots = slots
         self._full_window = full_window
         self._state = model.new_state(pool_size(slots))
-        self._prefiller = Prefiller(model, self._state, prompt_cache_bytes)
-        self._prefiller.warm_up(spare_slot=slots)
+        self._model = model
+        self._prefiller = Prefiller(self._state, model.placement.device, prompt_cache_bytes)
+        blank = np.zeros((config.attention.capacity, len(config.delays)), np.int64)
+        self._prefiller.warm_up(slots, self._prefill(slots, blank))
         self.chunk_size = self._prefiller.chunk_size
         self._delays = DelayLines(config, slots)
         self._controls = SlotControls(config, slots)
@@ -89,7 +103,7 @@ class LmEngine:
             stepper = PlainStepper  # a CUDA graph cannot hold work for the CPU
         self._stepper = stepper(partial(model.step, self._state), slots, model.placement.device)
         self._stepper.warm_up(
-            np.zeros((1, len(config.delays)), dtype=np.int64),
+            blank[:1],
             self._temperatures[:1],
             self._top_ks[:1],
             np.zeros((1, self._draws), dtype=np.float32),
@@ -115,7 +129,11 @@ class LmEngine:
         if (prompt := options.prompt) is None or self._full_window:
             return None
         tokens, _ = self._delays.follow(slot, prompt.heard[:-1], prompt.own[1:])
-        return self._prefiller.start(slot, prompt, tokens)
+        key = f"{prompt.embeddings_name}/".encode() + tokens.tobytes()
+        if self._prefiller.restore([slot], key):
+            return None
+        run = self._prefill(slot, tokens, prompt.embeddings)
+        return self._prefiller.prepare([slot], len(tokens), run, key)
 
     def self_test(self, slot: int) -> None:
         self.reset(slot, self._default_options)
@@ -130,9 +148,10 @@ class LmEngine:
             self._generators[slot].advance(len(frames) * self._draws)
             tokens, drawn = self._delays.follow(slot, *_stack(frames))
             self._controls.record(np.full(len(frames), slot), drawn[:, 0])
-            self._prefiller.advance(slot, torch.from_numpy(tokens))
-            if (negative_slot := self._controls.negative_slots.get(slot)) is not None:
-                self._prefiller.advance(negative_slot, torch.from_numpy(tokens), is_negative=True)
+            self._prefiller.advance(slot, len(tokens), self._prefill(slot, tokens))
+            if (negative := self._controls.negative_slots.get(slot)) is not None:
+                run = self._prefill(negative, tokens, is_negative=True)
+                self._prefiller.advance(negative, len(tokens), run)
 
     def step(
         self, slots: Sequence[int], frames: Sequence[Sequence[Input]]
@@ -140,8 +159,7 @@ class LmEngine:
         """Steps each slot by one frame. The answer is None until the most delayed stream begins."""
         index = np.array(slots)
         tokens, forced = self._delays.inputs(index, *_stack([frame for (frame,) in frames]))
-        bits = np.array([self._generators[slot].random_raw(self._draws) for slot in slots])
-        uniforms = (bits >> 40).astype(np.float32) / (1 << 24)  # as many bits as float32 holds
+        uniforms = to_uniforms([self._generators[slot].random_raw(self._draws) for slot in slots])
         inputs = [tokens, self._temperatures[index], self._top_ks[index], uniforms, forced]
         if guided := self._controls.guided_rows(slots):
             inputs = [np.concatenate([array, array[guided]]) for array in inputs]
@@ -156,6 +174,20 @@ class LmEngine:
                 aligned.tolist(), pauses.tolist(), complete, strict=True
             )
         ]
+
+    def _prefill(
+        self, slot: int, tokens: Codes, embeddings: Tensor | None = None, is_negative: bool = False
+    ) -> Run:
+        """Prefills tokens [steps, streams]. Any embeddings replace those of the first steps."""
+        temporal, device = self._model.temporal, self._model.placement.device
+
+        def run(part: slice) -> None:
+            x = temporal.embed(torch.from_numpy(tokens[part]).to(device), int(is_negative))
+            if embeddings is not None:
+                x[: len(embeddings[part])] = embeddings[part]
+            temporal.advance(self._state, Rows(torch.tensor([slot], device=device)), x[None])
+
+        return run
 
 
 def _stack(frames: Sequence[Input]) -> tuple[Codes, Codes]:

@@ -2,42 +2,33 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from antiphon.errors import InvalidInput
 from antiphon.frames import Codes
 from antiphon.v1 import lm_pb2
-from antiphon_lm.families.moshi.checkpoint.config import LmConfig
+from antiphon_lm.backbone.sampling import Sampling
 from antiphon_lm.families.moshi.controls import Controls
 from antiphon_lm.families.moshi.delays import NO_TOKEN
 from antiphon_lm.families.moshi.engine import Generated, Input, LmEngine, SlotOptions
-from antiphon_lm.families.moshi.network.sampling import Sampling
-from antiphon_lm.families.moshi.personas import Personas
-from antiphon_lm.text import TextDecoder, Vocabulary
+from antiphon_lm.text import TextDecoder
 from antiphon_runtime.scheduling.engine import Replay, TwoSlots
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.serving.frame_streams import FrameHandler, parse_codes
 
-
-@dataclass(frozen=True)
-class GenerateContext:
-    """What all of a service's `Generate` streams share."""
-
-    name: str  # of the model
-    config: LmConfig
-    vocabulary: Vocabulary
-    personas: Personas | None
-    pool: SlotPool[SlotOptions, Input, Generated | None]
-    max_history: int  # frames that a call needs in order to resume
+if TYPE_CHECKING:
+    from antiphon_lm.families.moshi.served import ServedMoshi
 
 
 class GenerateHandler(FrameHandler[Input, Generated | None]):
-    def __init__(self, lm: GenerateContext, request: lm_pb2.GenerateConfig) -> None:
-        resume, engine = request.resume, cast(LmEngine, lm.pool.engine)
+    def __init__(
+        self, lm: "ServedMoshi", pool: SlotPool[Any, Any, Any], request: lm_pb2.GenerateConfig
+    ) -> None:
+        resume, engine = request.resume, cast(LmEngine, pool.engine)
         self._config = config = lm.config
         self._text = TextDecoder(lm.vocabulary)
         self._one_way = request.one_way
@@ -64,7 +55,7 @@ class GenerateHandler(FrameHandler[Input, Generated | None]):
         frames = resume.history_frames and 1 + resume.history_frames  # with the priming step
         self.replay = Replay(frames, engine.replay, engine.chunk_size)
         self.max_history = lm.max_history
-        self.pool = lm.pool
+        self.pool = pool
         options = partial(SlotOptions, sampling, seed, prompt, resume.first_index, controls)
         self.options = options() if controls.guidance == 1 else TwoSlots(options)
 

@@ -7,7 +7,7 @@ words is the time that the model gets to say each of them.
 
 from antiphon.frames import FRAME_RATE
 from antiphon.options import checked_injection
-from antiphon_lm.families.moshi.checkpoint.kinds import SpecialTokens
+from antiphon_lm.backbone.config import SpecialTokens
 from antiphon_lm.text import Vocabulary
 
 _CHARACTERS_PER_SECOND = 15  # spaces included; about 160 English words a minute

@@ -9,7 +9,7 @@ from antiphon.suggestions import did_you_mean
 from antiphon.v1 import lm_pb2
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
 from antiphon_lm.families.moshi.checkpoint.stored_voices import StoredVoice
-from antiphon_lm.families.moshi.prefill import Prompt
+from antiphon_lm.families.moshi.engine import Prompt
 from antiphon_lm.text import Vocabulary
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B
 

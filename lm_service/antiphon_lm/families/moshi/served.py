@@ -1,84 +1,46 @@
 """Moshi and its relatives, as the LM service runs them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from functools import partial
 
-import torch
+import numpy as np
 
-from antiphon.frames import frames_covering
+from antiphon.frames import Codes
 from antiphon.v1 import lm_pb2
-from antiphon_lm import digits
-from antiphon_lm.families.moshi import budget
+from antiphon_lm.backbone.budget import Budget
+from antiphon_lm.backbone.served import ServedBackbone
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import tensor_shapes
 from antiphon_lm.families.moshi.checkpoint.stored_voices import load_voices
-from antiphon_lm.families.moshi.checkpoint.tensors import open_tensors
-from antiphon_lm.families.moshi.engine import LmEngine
-from antiphon_lm.families.moshi.generate import GenerateContext, GenerateHandler
-from antiphon_lm.families.moshi.network.model import LanguageModel
-from antiphon_lm.families.moshi.network.temporal import Offload
+from antiphon_lm.families.moshi.delays import NO_TOKEN
+from antiphon_lm.families.moshi.engine import Input, LmEngine, SlotOptions
+from antiphon_lm.families.moshi.generate import GenerateHandler
+from antiphon_lm.families.moshi.model import LanguageModel
 from antiphon_lm.families.moshi.pacing import pace
 from antiphon_lm.families.moshi.personas import Personas
-from antiphon_lm.text import Vocabulary
-from antiphon_runtime.checkpoint.facts import CheckpointFacts
-from antiphon_runtime.checkpoint.fingerprint import Fingerprinted
-from antiphon_runtime.checkpoint.layouts import count_parameters
-from antiphon_runtime.checkpoint.manifest import Manifest
-from antiphon_runtime.checkpoint.mimi.tensors import identify_mimi
-from antiphon_runtime.checkpoint.weights import open_weights
-from antiphon_runtime.devices.memory import available_bytes
-from antiphon_runtime.devices.memory_plan import Allowance, Needs
-from antiphon_runtime.devices.placement import Placement
+from antiphon_runtime.devices.memory_plan import Allowance
+from antiphon_runtime.scheduling.stepper import PlainStepper
 from antiphon_runtime.serving.frame_streams import serve_frames
-from antiphon_runtime.serving.served_model import Engines, Pools, Rpc, ServedModel
-from antiphon_runtime.settings import Settings
+from antiphon_runtime.serving.served_model import Engines, Observer, Pools, Rpc
 
 
-class ServedMoshi(ServedModel):
-    service, can_offload = "lm", True
+class ServedMoshi(ServedBackbone[LmConfig]):
+    verified_on = "audio"
 
-    def __init__(self, settings: Settings, device: torch.device) -> None:
-        super().__init__(settings, device)
-        self._manifest = Manifest.open(settings.model, settings.overrides)
-        self.config = config = LmConfig.of(self._manifest)
-        self.name = self._manifest.repository.name
-        self.parameters = count_parameters(tensor_shapes(config))
-        self.placement = Placement.choose(device, settings.precision, self.parameters)
-        self.cache_bytes = int(settings.prompt_cache * 1e9) if config.kind.takes_persona else 0
-        self._buffers = budget.step_needs(config, self.placement) + Needs(self.cache_bytes, 0)
-        self.needs = budget.device_needs(config, self.placement, 0) + self._buffers
+    def read_config(self) -> LmConfig:
+        return LmConfig.of(self.manifest)
 
-    def describe_checkpoint(self) -> CheckpointFacts:
-        manifest = self._manifest
-        tensors = partial(open_tensors, manifest, self.config)
-        return CheckpointFacts(manifest.kind, manifest.config_source, manifest.lm_file, tensors)
+    def make_budget(self, prompt_cache_bytes: int) -> Budget:
+        self.cache_bytes = prompt_cache_bytes if self.config.kind.takes_persona else 0
+        return Budget(self.config, self.placement, self.cache_bytes)
 
     def load(self, allowance: Allowance) -> None:
-        manifest, config = self._manifest, self.config
-        offload = self.plan_offload(allowance) if allowance.offloads else None
-        tokenizer, padding = manifest.tokenizer_file.fetch(), astuple(config.special_tokens)
-        self.vocabulary = Vocabulary(tokenizer, config.text_vocabulary, padding)
+        super().load(allowance)
         self.personas = None
-        if config.kind.takes_persona:
-            voices = load_voices(manifest.repository, config)
-            self.personas = Personas(config, self.vocabulary, voices)
-        tensors = Fingerprinted(open_tensors(manifest, config))
-        with open_weights(tensors, self.placement) as weights:
-            self.model = LanguageModel(config, weights, offload)
-        self.codec = identify_mimi(manifest, config.codebook_size)
-        self._fingerprint = tensors.fingerprint
-
-    def plan_offload(self, allowance: Allowance) -> Offload:
-        """Chooses the layers that stay on the host, and takes them out of `needs`."""
-        config, slots = self.config, allowance.slots
-        host = Placement.choose("cpu", self.settings.precision, self.parameters)
-        reserved = self._buffers.total(slots)
-        layers = budget.layers_to_offload(config, self.placement, reserved, slots, allowance.bytes)
-        self.needs = budget.device_needs(config, self.placement, 0, layers) + self._buffers
-        self.needs.check(slots, allowance.bytes)
-        budget.layer_needs(config, host, layers).check(slots, available_bytes(host.device))
-        return Offload(layers, host)
+        if self.config.kind.takes_persona:
+            voices = load_voices(self.manifest.repository, self.config)
+            self.personas = Personas(self.config, self.vocabulary, voices)
+        self.model = self.load_network(LanguageModel)
 
     def warm_up(self, slots: int) -> Engines:
         full_window = self.settings.full_window
@@ -91,7 +53,7 @@ class ServedMoshi(ServedModel):
         config = self.config
         info = lm_pb2.LmServiceGetInfoResponse(
             codec=self.codec,
-            fingerprint=self._fingerprint,
+            fingerprint=self.fingerprint,
             input_codebooks=config.heard_codebooks,
             output_codebooks=config.spoken_codebooks,
             context_frames=config.context,
@@ -107,29 +69,19 @@ class ServedMoshi(ServedModel):
         return info
 
     def rpcs(self, pools: Pools) -> Mapping[str, Rpc]:
-        config = self.config
-        # Each layer looks a window further back, so more history than this changes nothing.
-        reach = config.temporal.layers * config.context + max(config.delays) + 2
-        history = max(config.context, min(reach, frames_covering(self.settings.history)))
-        context = GenerateContext(
-            self.name, config, self.vocabulary, self.personas, pools["generate"], history
-        )
-        generate = partial(serve_frames, make_handler=partial(GenerateHandler, context))
-        return {
-            "Generate": generate,
-            **({"PaceText": self._pace_text} if config.kind.speaks else {}),
-        }
+        handler = partial(GenerateHandler, self, pools["generate"])
+        rpcs: dict[str, Rpc] = {"Generate": partial(serve_frames, make_handler=handler)}
+        return rpcs | ({"PaceText": self._pace_text} if self.config.kind.speaks else {})
 
-    def remark(self) -> str:
-        if self.model.offload:
-            return budget.describe_cost(self.config, self.model.offload)
-        return digits.REMARK * self.config.knows_only_digits
+    def run_observed(self, heard: Codes, observe: Observer) -> None:
+        config, engine = self.config, LmEngine(self.model, 1, PlainStepper)
+        engine.reset(0, SlotOptions(config.sampling, seed=0))
+        self.model.samplers.observe = observe
+        unforced = np.full(1 + config.spoken_codebooks, NO_TOKEN)
+        for codes in [heard[0], *heard]:  # the first step only primes the model
+            engine.step([0], [[Input(codes[: config.heard_codebooks], unforced)]])
 
     async def _pace_text(self, request: lm_pb2.PaceTextRequest) -> lm_pb2.PaceTextResponse:
         config = self.config
         tokens = pace(request.text, self.vocabulary, config.special_tokens, config.min_word_frames)
         return lm_pb2.PaceTextResponse(tokens=tokens)
-
-
-def load_lm(settings: Settings) -> ServedMoshi:
-    return ServedMoshi.load_alone(settings)

@@ -1,6 +1,6 @@
 """Pocket TTS: text in, and one latent out for each frame."""
 
-from antiphon_runtime.checkpoint.pocket_tts import detection
+from antiphon_lm.families.pocket.checkpoint import detection
 from antiphon_runtime.serving.family import Family
 
 FAMILY = Family(
@@ -8,5 +8,8 @@ FAMILY = Family(
     detection.detect,
     f"{__name__}.served:ServedPocketLm",
     spin_count=300,
+    codec="Pocket TTS",
+    find_codec=f"{__name__}.checkpoint.codec:find_codec",
+    random_shapes=f"{__name__}.random_checkpoints:SHAPES",
     previewer=f"{__name__}.preprocessing:load_previewer",
 )

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from antiphon.errors import StartupError
+from antiphon_lm.families.pocket.checkpoint.detection import LM
+from antiphon_lm.families.pocket.checkpoint.files import Checkpoint
+from antiphon_lm.families.pocket.checkpoint.variants import Variant
 from antiphon_runtime.checkpoint.layouts import Shapes, count_parameters
-from antiphon_runtime.checkpoint.pocket_tts.files import LM, PocketCheckpoint
-from antiphon_runtime.checkpoint.pocket_tts.variants import Variant
 from antiphon_runtime.devices.memory import working_needs
 from antiphon_runtime.devices.memory_plan import Needs
 from antiphon_runtime.devices.placement import Placement
@@ -38,7 +39,7 @@ class TtsConfig:
     flow_times: int  # time embeddings: 2 for a head that takes steps, else 0
 
     @classmethod
-    def of(cls, checkpoint: PocketCheckpoint) -> Self:
+    def of(cls, checkpoint: Checkpoint) -> Self:
         def size(name: str, axis: int = 0) -> int:
             return checkpoint.size(LM + name, axis)
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from antiphon.errors import InvalidInput, StartupError
 from antiphon.v1.speech_pb2 import SpeakConfig
+from antiphon_lm.families.pocket.checkpoint.files import Checkpoint
+from antiphon_lm.families.pocket.checkpoint.variants import Variant
 from antiphon_lm.families.pocket.config import MAX_TOKENS
 from antiphon_lm.spoken_text import Piece, Reading, Splitter
 from antiphon_lm.spoken_text.pieces import SHORT_SILENCE
 from antiphon_lm.spoken_text.preview import Previewer
 from antiphon_lm.spoken_text.punctuation import CLAUSE_MARKS, SENTENCE_MARKS
 from antiphon_lm.text import Vocabulary
-from antiphon_runtime.checkpoint.pocket_tts.files import PocketCheckpoint
-from antiphon_runtime.checkpoint.pocket_tts.variants import Variant
 from antiphon_runtime.settings import Settings
 
 _CLOSERS = "\"'”)]»」』 "
@@ -71,7 +71,7 @@ class TextPreprocessor:
 
 def load_previewer(settings: Settings) -> Previewer:
     """Needs the tokenizer, but not the weights."""
-    checkpoint = PocketCheckpoint.open(settings.model, settings.overrides)
+    checkpoint = Checkpoint.open(settings.model, settings.overrides)
     tokenizer = checkpoint.tokenizer_file().fetch()
     return TextPreprocessor(checkpoint.variant, tokenizer, None, settings.language).preview
 

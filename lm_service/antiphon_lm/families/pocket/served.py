@@ -1,10 +1,14 @@
 """Pocket TTS's LM, as the LM service runs it."""
 
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 
 import torch
 
 from antiphon.v1 import lm_pb2, speech_pb2
+from antiphon_lm.families.pocket.checkpoint.detection import LM
+from antiphon_lm.families.pocket.checkpoint.files import Checkpoint
 from antiphon_lm.families.pocket.config import TtsConfig
 from antiphon_lm.families.pocket.engine import TtsEngine
 from antiphon_lm.families.pocket.model import TtsModel
@@ -15,7 +19,6 @@ from antiphon_lm.spoken_text.preview import PreviewRpc
 from antiphon_runtime.checkpoint.facts import CheckpointFacts
 from antiphon_runtime.checkpoint.fingerprint import Fingerprinted
 from antiphon_runtime.checkpoint.layouts import count_parameters
-from antiphon_runtime.checkpoint.pocket_tts.files import LM, PocketCheckpoint
 from antiphon_runtime.checkpoint.weights import open_weights
 from antiphon_runtime.devices.memory_plan import Allowance
 from antiphon_runtime.devices.placement import Placement
@@ -25,12 +28,12 @@ from antiphon_runtime.settings import Settings
 
 
 class ServedPocketLm(ServedModel):
-    service = "lm"
+    service, converts_to = "lm", "gguf"
 
     def __init__(self, settings: Settings, device: torch.device) -> None:
         super().__init__(settings, device)
         Language.parse(settings.language or "")  # a wrong one fails now, and not in every call
-        self._checkpoint = PocketCheckpoint.open(settings.model, settings.overrides)
+        self._checkpoint = Checkpoint.open(settings.model, settings.overrides)
         self._config = config = TtsConfig.of(self._checkpoint)
         self._voice_cache_bytes = int(settings.prompt_cache * 1e9)
         self.name, self.parameters = self._checkpoint.name, count_parameters(config.shapes())
@@ -38,7 +41,9 @@ class ServedPocketLm(ServedModel):
         self.needs = config.needs(self.placement, self._voice_cache_bytes)
 
     def describe_checkpoint(self) -> CheckpointFacts:
-        return self._checkpoint.facts(LM, self._config.shapes())
+        checkpoint = self._checkpoint
+        tensors = partial(checkpoint.half, LM, self._config.shapes())
+        return CheckpointFacts("pocket-tts", checkpoint.source, checkpoint.weights, tensors)
 
     def load(self, allowance: Allowance) -> None:
         checkpoint, config = self._checkpoint, self._config
@@ -79,3 +84,8 @@ class ServedPocketLm(ServedModel):
     def remark(self) -> str:
         unknown = "its language is unknown, so numbers stay digits (see --language)"
         return "" if self._preprocessor.language else unknown
+
+    def convert(self, folder: Path) -> None:
+        from antiphon_lm.families.pocket.gguf_export import write_gguf  # `gguf` is slow to import
+
+        write_gguf(self._checkpoint, folder, self.settings.precision)

@@ -30,6 +30,7 @@ StageSpec: TypeAlias = ConvSpec | ResidualSpec
 
 DOWNSAMPLE = "downsample.conv.conv.conv.weight"
 UPSAMPLE = "upsample.convtr.convtr.convtr.weight"
+LATENT_PROJECTION = "quantizer.output_proj.weight"  # all the quantiser that a latent codec has
 
 
 def encoder_stages(config: MimiConfig) -> list[StageSpec]:
@@ -58,14 +59,19 @@ def codebook_names(config: MimiConfig) -> list[str]:
     return [f"quantizer.{name}._codebook" for name in ("rvq_first.vq.layers.0", *acoustic)]
 
 
-def encoder_shapes(config: MimiConfig, outputs: int) -> Shapes:
-    downsampling: Shapes = {DOWNSAMPLE: (outputs, config.dim, 2 * config.steps_per_frame)}
-    return downsampling | _stack_shapes(config, "encoder", encoder_stages(config))
+def latent_shapes(encoder: MimiConfig, decoder: MimiConfig, outputs: int, inputs: int) -> Shapes:
+    """A Mimi with no codebooks, given the size of the latents that it makes and that it takes."""
+    shapes = _unquantized_shapes(encoder, decoder, outputs)
+    return shapes | {LATENT_PROJECTION: (decoder.dim, inputs, 1)}
 
 
-def decoder_shapes(config: MimiConfig) -> Shapes:
-    upsampling: Shapes = {UPSAMPLE: (config.dim, 1, 2 * config.steps_per_frame)}
-    return upsampling | _stack_shapes(config, "decoder", decoder_stages(config))
+def _unquantized_shapes(encoder: MimiConfig, decoder: MimiConfig, outputs: int) -> Shapes:
+    return {
+        DOWNSAMPLE: (outputs, encoder.dim, 2 * encoder.steps_per_frame),
+        **_stack_shapes(encoder, "encoder", encoder_stages(encoder)),
+        UPSAMPLE: (decoder.dim, 1, 2 * decoder.steps_per_frame),
+        **_stack_shapes(decoder, "decoder", decoder_stages(decoder)),
+    }
 
 
 def _stack_shapes(config: MimiConfig, side: str, stages: list[StageSpec]) -> Shapes:
@@ -80,7 +86,7 @@ def _stack_shapes(config: MimiConfig, side: str, stages: list[StageSpec]) -> Sha
 
 def tensor_shapes(config: MimiConfig) -> Shapes:
     dim = config.dim
-    shapes = encoder_shapes(config, dim) | decoder_shapes(config)
+    shapes = _unquantized_shapes(config, config, dim)
     for half in ("rvq_first", "rvq_rest"):
         shapes[f"quantizer.{half}.input_proj.weight"] = (config.codebook_dim, dim, 1)
         shapes[f"quantizer.{half}.output_proj.weight"] = (dim, config.codebook_dim, 1)

@@ -3,9 +3,7 @@
 import re
 from functools import partial
 
-from torch import Tensor
-
-from antiphon_runtime.checkpoint.layouts import Layout, Recipe, Shapes
+from antiphon_runtime.checkpoint.layouts import Layout, Recipe, Shapes, interleave_rotary_pairs
 
 _RENAMES = {
     r"\.model\.": ".layers.",
@@ -35,16 +33,7 @@ def transformers_layout(shapes: Shapes, heads: int) -> Layout:
             recipes[name] = Recipe({stored: shape})
         else:
             parts: Shapes = {f"{layer}{part}_proj.weight": shape[1:] * 2 for part in "qkv"}
-            recipes[name] = Recipe(parts, arrange=partial(_interleave_rotary_pairs, heads=heads))
+            dim = shape[1]
+            arrange = partial(interleave_rotary_pairs, rotated=2 * dim, head_dim=dim // heads)
+            recipes[name] = Recipe(parts, arrange=arrange)
     return Layout("transformers", shapes, recipes)
-
-
-def _interleave_rotary_pairs(qkv: Tensor, heads: int) -> Tensor:
-    """Reorders the query and key rows for Kyutai's rotary embedding.
-
-    The library pairs each channel with one in the head's other half. Kyutai pairs neighbours.
-    """
-    dim = qkv.shape[1]
-    halves = qkv[: 2 * dim].view(2 * heads, 2, -1, dim)
-    qkv[: 2 * dim] = halves.transpose(1, 2).reshape(-1, dim).clone()
-    return qkv

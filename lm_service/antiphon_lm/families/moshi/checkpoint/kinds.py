@@ -5,15 +5,8 @@ from typing import ClassVar, Self
 
 from antiphon.frames import frames_covering
 from antiphon.v1 import lm_pb2
+from antiphon_lm.backbone.config import SpecialTokens
 from antiphon_runtime.checkpoint.fields import Fields
-
-
-@dataclass(frozen=True)
-class SpecialTokens:
-    """The text tokens that stand for no text."""
-
-    padding: int
-    boundary: int  # ends the padding, just before a word
 
 
 @dataclass(frozen=True)
@@ -21,21 +14,16 @@ class Kind:
     """A kind of Moshi model. This base class is dialogue, and subclasses say how they differ."""
 
     speaks: ClassVar[bool] = True
-    hears: ClassVar[bool] = True
     needs_input: ClassVar[bool] = False
     takes_persona: ClassVar[bool] = False
     end_token: ClassVar[int | None] = None  # the text token that ends its answer, if it has one
-    # The value given to the model's conditioner, and the one that guidance steers away from.
+    # The usual value of its condition, and the negative one that guidance steers away from.
     conditions: ClassVar[tuple[str, str] | None] = None
 
     @classmethod
     def parse(cls, fields: Fields) -> Self:
         fields.require_unused("stt_config")
         return cls()
-
-    def spoken_codebooks(self, depth_steps: int, codebooks: int) -> int:
-        """Half of them if it was trained to predict the caller's too. Those steps are not run."""
-        return codebooks // 2 if self.hears and depth_steps == codebooks else depth_steps
 
     def describe(self, tokens: SpecialTokens) -> lm_pb2.LmServiceGetInfoResponse:
         """This kind's part of the answer to GetInfo."""

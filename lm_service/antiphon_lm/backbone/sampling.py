@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels.trials import noise, triton_or_reference
 from antiphon_runtime.scheduling.rows import Rows
+from antiphon_runtime.scheduling.stepper import Array
+from antiphon_runtime.serving.served_model import Observer
 
 # Makes a step's sampler from the arguments of `Sampler`.
 SamplerKernel: TypeAlias = Callable[
@@ -26,6 +29,40 @@ class Sampling:
     text_temperature: float
     top_k: int
     text_top_k: int
+
+
+class Samplers:
+    """A model's samplers: one for its text, and one for any audio."""
+
+    observe: Observer | None = None  # set by `antiphon verify`
+
+    def __init__(self, placement: Placement, *vocabularies: int) -> None:
+        self._kernels = [(best_sampler(placement, size), size) for size in vocabularies]
+
+    def for_step(
+        self,
+        rows: Rows,
+        temperatures: Tensor,  # [rows, 2]: text, audio
+        top_ks: Tensor,  # [rows, 2]: text, audio
+        uniforms: Tensor,  # [rows, streams]
+        forced: Tensor,  # [rows, streams]: tokens in place of the draws, or -1
+    ) -> Callable[[Tensor, int], Tensor]:
+        """A function that draws tokens [rows], given logits and their stream. Text is stream 0."""
+        samplers = [
+            kernel(rows, temperatures[:, index], top_ks[:, index], vocabulary)
+            for index, (kernel, vocabulary) in enumerate(self._kernels)
+        ]
+
+        def draw(logits: Tensor, stream: int) -> Tensor:
+            tokens = samplers[min(stream, 1)](logits, uniforms[:, stream], forced[:, stream])
+            return self.observe(stream, logits, tokens) if self.observe else tokens
+
+        return draw
+
+
+def to_uniforms(bits: list[Array]) -> Array:
+    """Random numbers in [0, 1), from as many of the bits as float32 holds."""
+    return (np.array(bits) >> 40).astype(np.float32) / (1 << 24)
 
 
 class Sampler:

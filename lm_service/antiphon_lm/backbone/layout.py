@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
-from antiphon_lm.families.moshi.checkpoint.config import Conditioner, LmConfig, StackConfig
+from antiphon_lm.backbone.config import CONDITIONERS, BackboneConfig, StackConfig
 from antiphon_runtime.checkpoint.layouts import Shapes
 from antiphon_runtime.devices.placement import Placement
 
 _HEADS = ("text_linear.", "linears.")
 
 
-def embedding_names(config: LmConfig) -> list[str]:
+def embedding_names(config: BackboneConfig) -> list[str]:
     """The temporal transformer's table for each stream."""
     codebooks = config.spoken_codebooks + config.heard_codebooks
     return ["text_emb.weight", *(f"emb.{index}.weight" for index in range(codebooks))]
@@ -26,25 +26,21 @@ def low_rank_name(table: str) -> str:
     return table.removesuffix("weight") + "low_rank.weight"
 
 
-def pause_head_names(config: LmConfig) -> list[str]:
+def pause_head_names(config: BackboneConfig) -> list[str]:
     return [f"extra_heads.{index}.weight" for index in range(config.pause_heads)]
 
 
-def conditioner_prefix(conditioner: Conditioner) -> str:
-    return f"condition_provider.conditioners.{conditioner.name}"
-
-
-def tensor_shapes(config: LmConfig) -> Shapes:
+def tensor_shapes(config: BackboneConfig) -> Shapes:
     dim = config.temporal.dim
     shapes = _table_shapes(config, embedding_names(config), dim)
     shapes |= _stack_shapes("transformer", config.temporal, gatings=["gating"])
     shapes["out_norm.alpha"] = (1, 1, dim)
     shapes["text_linear.weight"] = (config.text_vocabulary, dim)
     shapes |= dict.fromkeys(pause_head_names(config), (config.pause_classes, dim))
-    if conditioner := config.conditioner:
-        prefix = conditioner_prefix(conditioner)
-        shapes[f"{prefix}.embed.weight"] = conditioner.shape
-        shapes[f"{prefix}.output_proj.weight"] = (dim, conditioner.shape[1])
+    for condition in config.conditions:
+        prefix = f"{CONDITIONERS}.{condition.name}"
+        shapes[f"{prefix}.embed.weight"] = condition.shape
+        shapes[f"{prefix}.output_proj.weight"] = (dim, condition.shape[1])
         shapes[f"{prefix}.learnt_padding"] = (1, 1, dim)
     if depth := config.depth:
         steps, sets = len(config.depth_schedule), range(max(config.depth_schedule) + 1)
@@ -56,13 +52,12 @@ def tensor_shapes(config: LmConfig) -> Shapes:
         shapes |= {f"depformer_in.{n}.weight": (depth.dim, dim) for n in sets}
         shapes |= {f"linears.{n}.weight": (config.codebook_size, depth.dim) for n in range(steps)}
         for step in range(steps if config.has_depth_norms else 0):
-            shapes |= {
-                f"depformer_norms.{step}.{part}": (depth.dim,) for part in ("weight", "bias")
-            }
-    return shapes
+            for part in ("weight", "bias"):
+                shapes[f"depformer_norms.{step}.{part}"] = (depth.dim,)
+    return shapes | config.own_shapes(shapes)
 
 
-def matrix_names(config: LmConfig) -> set[str]:
+def matrix_names(config: BackboneConfig) -> set[str]:
     """The tensors that are multiplied at the chosen precision."""
     prefixes = ("transformer.", "depformer.", "depformer_in.", *_HEADS)
     return {
@@ -72,11 +67,11 @@ def matrix_names(config: LmConfig) -> set[str]:
     }
 
 
-def without_unused_steps(config: LmConfig) -> LmConfig:
+def without_unused_steps(config: BackboneConfig) -> BackboneConfig:
     return replace(config, depth_schedule=config.depth_schedule[: config.spoken_codebooks])
 
 
-def weight_bytes(config: LmConfig, placement: Placement, prefix: str = "") -> int:
+def weight_bytes(config: BackboneConfig, placement: Placement, prefix: str = "") -> int:
     """The loaded size of the tensors whose names start with the prefix."""
     matrices = matrix_names(config)
 
@@ -92,7 +87,7 @@ def weight_bytes(config: LmConfig, placement: Placement, prefix: str = "") -> in
     )
 
 
-def _table_shapes(config: LmConfig, names: list[str], dim: int) -> Shapes:
+def _table_shapes(config: BackboneConfig, names: list[str], dim: int) -> Shapes:
     """A text table, then audio tables. Each has one more row, for its stream's start token."""
     text, *audio = names
     shapes: Shapes = {text: (config.text_vocabulary + 1, dim)}

@@ -6,11 +6,9 @@ from pathlib import Path
 from antiphon_runtime.checkpoint.headers import peek_keys
 from antiphon_runtime.settings import Settings
 
-POCKET_PREFIXES = "flow_lm.", "mimi."  # of the LM's tensors, and of the codec's
-POCKET_WEIGHTS = "model.safetensors"
-POCKET_ON_HUB = re.compile(
-    r"(\w[\w.-]*/[\w.-]*pocket[-_]?tts[\w.-]*)(?:/(?:languages/)?(.+))?", re.I
-)
+LM, CODEC = "flow_lm.", "mimi."  # the prefixes of their tensors
+WEIGHTS = "model.safetensors"
+ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]*pocket[-_]?tts[\w.-]*)(?:/(?:languages/)?(.+))?", re.I)
 
 
 def detect(settings: Settings) -> bool:
@@ -19,18 +17,18 @@ def detect(settings: Settings) -> bool:
     if is_yaml(settings.model) or is_yaml(settings.overrides.config_file or ""):
         return True
     if not path.exists():
-        return bool(POCKET_ON_HUB.fullmatch(settings.model))
-    if (path / "languages").is_dir() or any(map(is_pocket_yaml, path.glob("*.y*ml"))):
+        return bool(ON_HUB.fullmatch(settings.model))
+    if (path / "languages").is_dir() or any(map(is_model_yaml, path.glob("*.y*ml"))):
         return True
-    keys = peek_keys(path if path.is_file() else path / POCKET_WEIGHTS)
-    return any(key.startswith(POCKET_PREFIXES[0]) for key in keys or ())
+    keys = peek_keys(path if path.is_file() else path / WEIGHTS)
+    return any(key.startswith(LM) for key in keys or ())
 
 
 def is_yaml(name: str) -> bool:
     return bool(re.search(r"\.ya?ml(@[\w.-]+)?$", name))
 
 
-def is_pocket_yaml(path: Path) -> bool:
+def is_model_yaml(path: Path) -> bool:
     """Whether a file describes a model, and not, say, how it was trained."""
     try:
         with path.open("rb") as file:

@@ -1,32 +1,25 @@
 """A Pocket TTS checkpoint: both services' tensors in one file, and no configuration."""
 
 import re
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from antiphon.errors import StartupError
 from antiphon.suggestions import did_you_mean
 from antiphon.v1.common_pb2 import CodecIdentity
+from antiphon_lm.families.pocket.checkpoint.community import ModelYaml, find_yaml
+from antiphon_lm.families.pocket.checkpoint.detection import CODEC, LM, ON_HUB, WEIGHTS
+from antiphon_lm.families.pocket.checkpoint.published import GATED, UNGATED, Published
+from antiphon_lm.families.pocket.checkpoint.variants import PREDEFINED_VOICES, VARIANTS, Variant
 from antiphon_runtime.checkpoint.containers import Table, read_table
-from antiphon_runtime.checkpoint.facts import CheckpointFacts
 from antiphon_runtime.checkpoint.headers import peek_keys
 from antiphon_runtime.checkpoint.layouts import Layout, Recipe, Shapes, Tensors
-from antiphon_runtime.checkpoint.pocket_tts.community import ModelYaml, find_yaml
-from antiphon_runtime.checkpoint.pocket_tts.detection import (
-    POCKET_ON_HUB,
-    POCKET_PREFIXES,
-    POCKET_WEIGHTS,
-)
-from antiphon_runtime.checkpoint.pocket_tts.published import GATED, UNGATED, Published
-from antiphon_runtime.checkpoint.pocket_tts.variants import PREDEFINED_VOICES, VARIANTS, Variant
 from antiphon_runtime.checkpoint.repository import File, Repository
 from antiphon_runtime.settings import Overrides
 
-LM, CODEC = POCKET_PREFIXES
 
-
-class PocketCheckpoint:
+class Checkpoint:
     def __init__(
         self,
         weights: File,
@@ -50,15 +43,15 @@ class PocketCheckpoint:
         if described := find_yaml(model, overrides):
             return cls(described.weights(), described.variant, overrides, described)
         path = Path(model).expanduser().absolute()
-        if path.is_file() or (path / POCKET_WEIGHTS).is_file():
-            folder, name = (path.parent, path.name) if path.is_file() else (path, POCKET_WEIGHTS)
+        if path.is_file() or (path / WEIGHTS).is_file():
+            folder, name = (path.parent, path.name) if path.is_file() else (path, WEIGHTS)
             if is_nested := folder.parent.name == "languages":
                 name = f"languages/{folder.name}/{name}"
             root = Repository.open(
                 str(folder.parent.parent if is_nested else folder), overrides.revision
             )
             return cls(root.file(name), Variant.named(folder.name), overrides)
-        parts = None if path.is_dir() else POCKET_ON_HUB.fullmatch(model)
+        parts = None if path.is_dir() else ON_HUB.fullmatch(model)
         repository = Repository.open(parts[1] if parts else model, overrides.revision)
         name = (parts and parts[2]) or VARIANTS[0]
         if name not in VARIANTS:
@@ -67,7 +60,7 @@ class PocketCheckpoint:
                 f"{', '.join(VARIANTS)}"
             )
         weights = _find_weights(repository, Variant.named(name), overrides.revision)
-        is_flat = weights.name == POCKET_WEIGHTS  # then only its repository names its language
+        is_flat = weights.name == WEIGHTS  # then only its repository names its language
         return cls(weights, Variant.named(repository.name if is_flat else name), overrides)
 
     @property
@@ -96,7 +89,8 @@ class PocketCheckpoint:
             beside = self._published.voices().file(self.weights.name)
             return {n: beside.sibling(f"embeddings/{n}.safetensors") for n in PREDEFINED_VOICES}
         voices, weights = {}, self.weights
-        for file in map(weights.repository.file, weights.repository.names()):
+        folder = weights.sibling("").name if self._is_nested else "."
+        for file in map(weights.repository.file, weights.repository.names(folder)):
             stem = Path(file.name).stem
             if file == weights.sibling(f"embeddings/{stem}.safetensors") or (
                 file == weights.sibling(f"{stem}.safetensors") and _holds_a_voice(file)
@@ -104,11 +98,10 @@ class PocketCheckpoint:
                 voices[stem] = file
         return voices
 
-    def facts(self, prefix: str, shapes: Shapes) -> CheckpointFacts:
-        source = f"its tensors, and the settings of {self.variant.name}"
-        tensors = partial(self.half, prefix, shapes)
-        identify = self.codec_identity if prefix == CODEC else None
-        return CheckpointFacts("pocket-tts", source, self.weights, tensors, identify)
+    @property
+    def source(self) -> str:
+        """Where its configuration comes from."""
+        return f"its tensors, and the settings of {self.variant.name}"
 
     def codec_identity(self) -> CodecIdentity:
         return CodecIdentity(file_name=self.weights.name, sha256=self.weights.sha256())
@@ -146,8 +139,8 @@ def stored_name(prefix: str, name: str) -> str:
 def _find_weights(repository: Repository, variant: Variant, revision: str | None) -> File:
     if repository.name in (GATED, UNGATED):
         return Published(variant, revision).weights(repository.name)
-    nested = repository.file(f"languages/{variant.name}/{POCKET_WEIGHTS}")
-    flat = repository.file(POCKET_WEIGHTS)
+    nested = repository.file(f"languages/{variant.name}/{WEIGHTS}")
+    flat = repository.file(WEIGHTS)
     return flat if variant.name == VARIANTS[0] and not nested.exists() and flat.exists() else nested
 
 

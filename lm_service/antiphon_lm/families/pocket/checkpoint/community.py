@@ -8,18 +8,9 @@ from typing import Any, TypeVar
 import yaml
 
 from antiphon.errors import InvalidInput, StartupError
-from antiphon_runtime.checkpoint.pocket_tts.detection import (
-    POCKET_ON_HUB,
-    POCKET_WEIGHTS,
-    is_pocket_yaml,
-    is_yaml,
-)
-from antiphon_runtime.checkpoint.pocket_tts.published import GATED, UNGATED
-from antiphon_runtime.checkpoint.pocket_tts.variants import (
-    VARIANTS,
-    TextFormat,
-    Variant,
-)
+from antiphon_lm.families.pocket.checkpoint.detection import ON_HUB, WEIGHTS, is_model_yaml, is_yaml
+from antiphon_lm.families.pocket.checkpoint.published import GATED, UNGATED
+from antiphon_lm.families.pocket.checkpoint.variants import VARIANTS, TextFormat, Variant
 from antiphon_runtime.checkpoint.repository import HUB_FILE, File, Folder, Repository
 from antiphon_runtime.languages import Language, language_named_in
 from antiphon_runtime.settings import Overrides
@@ -85,7 +76,7 @@ class ModelYaml:
         )
 
     def weights(self) -> File:
-        return self.given_weights or self._find(self._get("weights_path", ""), POCKET_WEIGHTS)
+        return self.given_weights or self._find(self._get("weights_path", ""), WEIGHTS)
 
     def tokenizer(self, forms: tuple[str, ...]) -> File:
         written = self._get("flow_lm.lookup_table.tokenizer_path", "")
@@ -136,7 +127,7 @@ class ModelYaml:
 def find_yaml(model: str, overrides: Overrides) -> ModelYaml | None:
     """The YAML file that is named, or else any beside the weights. Kyutai's models need none."""
     path = Path(model).expanduser().absolute()
-    on_hub = None if path.exists() else POCKET_ON_HUB.fullmatch(model)
+    on_hub = None if path.exists() else ON_HUB.fullmatch(model)
     if is_yaml(model):
         if on_hub:
             return ModelYaml.read(Repository.open(on_hub[1], overrides.revision).file(on_hub[2]))
@@ -152,7 +143,7 @@ def find_yaml(model: str, overrides: Overrides) -> ModelYaml | None:
     elif repository.name in (GATED, UNGATED) or (on_hub and on_hub[2]):
         return None
     else:
-        described = _only_yaml(repository, path.name if path.is_file() else POCKET_WEIGHTS)
+        described = _only_yaml(repository, path.name if path.is_file() else WEIGHTS)
     if described and path.is_file():
         return replace(described, given_weights=repository.file(path.name))
     return described
@@ -165,7 +156,7 @@ def _only_yaml(repository: Repository, weights: str) -> ModelYaml | None:
         # A mirror may list no files, so the usual names are tried: pocket-tts-czech has czech.yaml.
         usual = ("config", re.split("tts[-_]?", repository.name, flags=re.IGNORECASE)[-1])
         files = [file for stem in usual if (file := repository.file(f"{stem}.yaml")).exists()]
-    found = [ModelYaml.read(f) for f in files if is_yaml(f.name) and is_pocket_yaml(f.fetch())]
+    found = [ModelYaml.read(f) for f in files if is_yaml(f.name) and is_model_yaml(f.fetch())]
     fitting = found if len(found) < 2 else [one for one in found if one.weights().name == weights]
     if found and len(fitting) != 1:
         names = ", ".join(one.file.name for one in found)

@@ -2,10 +2,10 @@
 
 import logging
 
+from antiphon_lm.families.pocket.checkpoint.detection import WEIGHTS
+from antiphon_lm.families.pocket.checkpoint.pins import Pins, pins_of
+from antiphon_lm.families.pocket.checkpoint.variants import Variant
 from antiphon_runtime.checkpoint.hub_errors import Failure, HubError
-from antiphon_runtime.checkpoint.pocket_tts.detection import POCKET_WEIGHTS
-from antiphon_runtime.checkpoint.pocket_tts.pins import Pins, pins_of
-from antiphon_runtime.checkpoint.pocket_tts.variants import Variant
 from antiphon_runtime.checkpoint.repository import File, HubRepository
 
 GATED, UNGATED = "kyutai/pocket-tts", "kyutai/pocket-tts-without-voice-cloning"
@@ -18,7 +18,7 @@ class Published:
 
     def __init__(self, variant: Variant, revision: str | None) -> None:
         self._pins = Pins(*[revision] * len(Pins._fields)) if revision else pins_of(variant)
-        self._weights = f"languages/{variant.name}/{POCKET_WEIGHTS}"
+        self._weights = f"languages/{variant.name}/{WEIGHTS}"
         self._is_pinned = not revision
 
     def weights(self, repository: str) -> File:

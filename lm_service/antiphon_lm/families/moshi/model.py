@@ -1,18 +1,42 @@
 """One step of an LM: every stream's tokens in, the next text token and audio codes out."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
+from antiphon_lm.backbone.depth import DepthTransformer
+from antiphon_lm.backbone.layout import embedding_names, pause_head_names
+from antiphon_lm.backbone.sampling import Samplers
+from antiphon_lm.backbone.temporal import (
+    EmbeddingSum,
+    Offload,
+    State,
+    TemporalTransformer,
+    load_condition,
+)
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import pause_head_names
-from antiphon_lm.families.moshi.network.depth import DepthTransformer
-from antiphon_lm.families.moshi.network.logits import Guidance, TextControls
-from antiphon_lm.families.moshi.network.sampling import best_sampler
-from antiphon_lm.families.moshi.network.temporal import Offload, State, TemporalTransformer
+from antiphon_lm.families.moshi.logits import Guidance, TextControls
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.scheduling.rows import Rows
+
+
+class Embeddings:
+    """The temporal transformer's input: every stream's embedding, and any condition."""
+
+    def __init__(self, config: LmConfig, weights: Weights) -> None:
+        tables = (weights[name] for name in embedding_names(config))
+        sizes = [config.text_vocabulary] + [config.codebook_size] * (len(config.delays) - 1)
+        self._sum = EmbeddingSum(tables, sizes, config.temporal.dim, weights.placement)
+        if config.kind.end_token is not None:  # drawn too early, it must read as padding
+            text = self._sum.tables[0]
+            text[config.kind.end_token] = text[config.special_tokens.padding]
+        self._conditions = None  # [1 or 2, dim]: the usual one, and any negative one
+        for condition in config.conditions:
+            self._conditions = load_condition(condition, weights)[list(config.condition_rows)]
+
+    def __call__(self, tokens: Tensor, is_negative: Tensor | int = 0) -> Tensor:
+        """Maps tokens [..., streams] to [..., dim]. `is_negative` [...] picks the condition."""
+        x = self._sum(tokens)
+        return x if self._conditions is None else x.add_(self._conditions[is_negative])
 
 
 class LanguageModel:
@@ -22,10 +46,10 @@ class LanguageModel:
         self.placement = weights.placement
         # The largest tensors first, while there is the most room for their temporary copies.
         self.text_head = weights.head("text_linear.weight")
-        self._depth = config.depth and DepthTransformer(config, config.depth, weights)
-        self.temporal = TemporalTransformer(config, weights, offload)
+        self._depth = config.depth and DepthTransformer(config, weights)
+        self.temporal = TemporalTransformer(config, weights, offload, Embeddings(config, weights))
         vocabularies = [config.text_vocabulary, *([config.codebook_size] if config.depth else [])]
-        self._samplers = [(best_sampler(self.placement, size), size) for size in vocabularies]
+        self.samplers = Samplers(self.placement, *vocabularies)
         heads = [weights.exact(name) for name in pause_head_names(config)]
         self._pause_heads = torch.cat(heads) if heads else None  # too small to be worth rounding
 
@@ -44,11 +68,7 @@ class LanguageModel:
         *controls: Tensor,  # if any, the fields of `TextControls`, and then any of `Guidance`
     ) -> tuple[Tensor, ...]:
         """Returns the tokens [rows, 1 + spoken codebooks], text first, and pauses [rows, heads]."""
-        samplers = [
-            sampler(rows, temperatures[:, index], top_ks[:, index], vocabulary)
-            for index, (sampler, vocabulary) in enumerate(self._samplers)
-        ]
-
+        sample = self.samplers.for_step(rows, temperatures, top_ks, uniforms, forced)
         text_fields = len(TextControls._fields)
         text = TextControls(*controls[:text_fields]) if controls else None
         guidance = Guidance(*controls[text_fields:]) if controls[text_fields:] else None
@@ -56,25 +76,13 @@ class LanguageModel:
         def draw(logits: Tensor, stream: int) -> Tensor:
             if guidance:
                 logits = guidance.apply(logits)
-            if text and stream == 0:
-                logits = text.apply(logits)
-            return samplers[min(stream, 1)](logits, uniforms[:, stream], forced[:, stream])
+            return sample(text.apply(logits) if text and stream == 0 else logits, stream)
 
-        return self.predict(state, rows, tokens, draw, *[guidance.is_negative] if guidance else [])
-
-    def predict(
-        self,
-        state: State,
-        rows: Rows,
-        tokens: Tensor,
-        draw: Callable[[Tensor, int], Tensor],
-        *is_negative: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """The step, with each stream's token chosen by `draw(logits, stream)`."""
+        is_negative = [guidance.is_negative] if guidance else []
         context = self.temporal(state, rows, tokens[:, None], *is_negative)[:, 0]
         drawn = [draw(self.text_head(context), 0)]
         if self._depth:
-            drawn += self._depth(context, drawn[0], lambda logits, step: draw(logits, 1 + step))
+            drawn += self._depth(context, drawn[0], draw)
         return torch.stack(drawn, dim=1), self._pauses(context)
 
     def _pauses(self, context: Tensor) -> Tensor:

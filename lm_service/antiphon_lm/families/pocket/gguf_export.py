@@ -9,20 +9,22 @@ from sentencepiece import sentencepiece_model_pb2
 from torch import Tensor
 
 from antiphon.errors import InvalidInput
-from antiphon_cli.checkpoints.gguf_names import gguf_name
-from antiphon_codec.families.pocket.model import LatentConfig
+from antiphon_lm.families.pocket.checkpoint.codec import codec_of
+from antiphon_lm.families.pocket.checkpoint.detection import LM
+from antiphon_lm.families.pocket.checkpoint.files import Checkpoint
 from antiphon_lm.families.pocket.config import HEAD_DIM, TtsConfig
+from antiphon_lm.families.pocket.gguf_names import gguf_name
 from antiphon_lm.text import Vocabulary
 from antiphon_runtime.checkpoint.layouts import Tensors
 from antiphon_runtime.checkpoint.mimi.config import MimiConfig
-from antiphon_runtime.checkpoint.pocket_tts.files import CODEC, LM, PocketCheckpoint
+from antiphon_runtime.checkpoint.mimi.tensors import CodecCheckpoint
 
 _NORM_EPS = 1e-5
 _FOLDED = ("bos_before_voice", "bos_emb")  # these become rows of the text embedding table
 
 
-def write_gguf(checkpoint: PocketCheckpoint, folder: Path, precision: str) -> None:
-    lm, codec = TtsConfig.of(checkpoint), LatentConfig.of(checkpoint)
+def write_gguf(checkpoint: Checkpoint, folder: Path, precision: str) -> None:
+    lm, codec = TtsConfig.of(checkpoint), codec_of(checkpoint)
     name = checkpoint.variant.name
     is_plain = lm.heads == lm.kv_heads == lm.dim // HEAD_DIM and not (lm.text_dim or lm.output_dim)
     if not (lm.flow_times and is_plain) or checkpoint.variant.is_small:
@@ -32,7 +34,7 @@ def write_gguf(checkpoint: PocketCheckpoint, folder: Path, precision: str) -> No
         )
     if precision not in ("bfloat16", "float32"):
         raise InvalidInput(f"GGUF is written in bfloat16 or float32, not {precision}")
-    halves = [checkpoint.half(LM, lm.shapes()), checkpoint.half(CODEC, codec.shapes())]
+    halves = [checkpoint.half(LM, lm.shapes()), codec.open_tensors()]
     if not halves[1].read("encoder.model.0.conv.conv.weight").any():
         raise InvalidInput(
             f"{checkpoint.name} has no encoder, which llama.cpp needs for its speaker recording; "
@@ -116,7 +118,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, path: Path, config: TtsConfig) -> No
     writer.add_add_eos_token(False)
 
 
-def _describe_mmproj(writer: gguf.GGUFWriter, lm: TtsConfig, codec: LatentConfig) -> None:
+def _describe_mmproj(writer: gguf.GGUFWriter, lm: TtsConfig, codec: CodecCheckpoint) -> None:
     def describe(prefix: str, projector: str, stack: MimiConfig) -> None:
         writer.add_string(f"{prefix}.projector_type", projector)
         writer.add_uint32(f"{prefix}.projection_dim", lm.dim)

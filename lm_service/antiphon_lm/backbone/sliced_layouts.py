@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import tensor_shapes
+from antiphon_lm.backbone.config import BackboneConfig
+from antiphon_lm.backbone.layout import tensor_shapes
 from antiphon_runtime.checkpoint.layouts import Layout, Recipe, Shapes
 
 _MLX_RENAMES = {
@@ -15,11 +15,11 @@ _MLX_RENAMES = {
 }
 
 
-def candle_layout(config: LmConfig) -> Layout:
+def candle_layout(config: BackboneConfig) -> Layout:
     return _layout("Candle", config, rename=lambda name: name, flat_norms=False)
 
 
-def mlx_layout(config: LmConfig) -> Layout:
+def mlx_layout(config: BackboneConfig) -> Layout:
     def rename(name: str) -> str:
         for pattern, replacement in _MLX_RENAMES.items():
             name = re.sub(pattern, replacement, name)
@@ -28,7 +28,9 @@ def mlx_layout(config: LmConfig) -> Layout:
     return _layout("MLX", config, rename, flat_norms=True)
 
 
-def _layout(title: str, config: LmConfig, rename: Callable[[str], str], flat_norms: bool) -> Layout:
+def _layout(
+    title: str, config: BackboneConfig, rename: Callable[[str], str], flat_norms: bool
+) -> Layout:
     shapes, recipes = tensor_shapes(config), {}
     for name, (rows, *rest) in shapes.items():
         groups = [list(map(rename, names)) for names in _stored_as(name, config.depth_schedule)]

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from antiphon_lm.families.moshi.checkpoint.config import LmConfig
-from antiphon_lm.families.moshi.checkpoint.layout import (
+from antiphon_lm.backbone.config import BackboneConfig
+from antiphon_lm.backbone.layout import (
     matrix_names,
     tensor_shapes,
     without_unused_steps,
 )
-from antiphon_lm.families.moshi.checkpoint.tensors import open_tensors as open_lm
+from antiphon_lm.backbone.tensors import open_tensors as open_lm
 from antiphon_runtime.checkpoint.manifest import ARCHITECTURE, FILE_KEYS, Manifest
 from antiphon_runtime.checkpoint.mimi.config import MimiConfig
 from antiphon_runtime.checkpoint.mimi.tensors import open_tensors as open_codec
@@ -21,15 +21,14 @@ from antiphon_runtime.checkpoint.writing import write_tensors
 from antiphon_runtime.devices.memory import tune_allocator_for_loading
 
 
-def write_pytorch(manifest: Manifest, folder: Path, precision: str) -> None:
+def write_pytorch(manifest: Manifest, config: BackboneConfig, folder: Path, precision: str) -> None:
     tune_allocator_for_loading()
-    config = LmConfig.of(manifest)
     tensors, files = open_lm(manifest, config), _write_codec(manifest, folder)
     files |= {"moshi_name": "model.safetensors", "tokenizer_name": "tokenizer.model"}
     shutil.copyfile(manifest.tokenizer_file.fetch(), folder / files["tokenizer_name"])
-    for name in manifest.repository.names() if config.kind.takes_persona else ():
-        if name == "voices.tgz" or Path(name).parent.name == "voices" == Path(name).parts[0]:
-            (folder / name).parent.mkdir(exist_ok=True)
+    for name in manifest.repository.names():
+        if name == "voices.tgz" or name.startswith("voices/"):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(manifest.repository.file(name).fetch(), folder / name)
 
     dtype = torch.float32 if precision == "float32" else torch.bfloat16

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from antiphon_lm.families.moshi.checkpoint.config import LmConfig, StackConfig
-from antiphon_lm.families.moshi.checkpoint.layout import depth_embedding_names, low_rank_name
-from antiphon_lm.families.moshi.network.layers import load_layer_sets
+from antiphon_lm.backbone.config import BackboneConfig
+from antiphon_lm.backbone.layers import load_layer_sets
+from antiphon_lm.backbone.layout import depth_embedding_names, low_rank_name
 from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.kernels.activations import Norm
 from antiphon_runtime.kernels.depth_attention import best_attend
@@ -24,12 +24,12 @@ class DepthTransformer:
 
     def __init__(
         self,
-        config: LmConfig,
-        stack: StackConfig,
+        config: BackboneConfig,
         weights: Weights,
         embed_text: Function | None = None,  # in place of the stored table
     ) -> None:
-        steps = config.spoken_codebooks
+        stack, steps = config.depth, config.spoken_codebooks
+        assert stack
         self._schedule = config.depth_schedule[:steps]
         sets = range(max(self._schedule) + 1)
         gatings = [f"gating.{index}" for index in sets]
@@ -56,7 +56,7 @@ class DepthTransformer:
     ) -> list[Tensor]:
         """Each codebook's codes [rows], given the temporal output [rows, dim].
 
-        `draw(logits, codebook)` picks the codes. It stops after `codebooks` of them, if given.
+        `draw(logits, stream)` picks the codes, from stream 1 on. `codebooks` limits how many.
         """
         stack, steps = self._stack, len(self._heads)
         inputs = self._project(context).split(stack.dim, dim=1)
@@ -68,7 +68,7 @@ class DepthTransformer:
             x = inputs[weight_set] + self._embeddings[step](tokens[-1])
             attentions = (partial(self._attend, cache, step) for cache in caches)
             x = run_stack(self._layers_by_set[weight_set], attentions, x)
-            tokens.append(draw(self._heads[step](x), step))
+            tokens.append(draw(self._heads[step](x), 1 + step))
         return tokens[1:]
 
 

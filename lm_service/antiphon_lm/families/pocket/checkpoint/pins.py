@@ -6,7 +6,7 @@ its speech. The same commits also find the files in a cache that `pocket-tts` fi
 
 from typing import NamedTuple
 
-from antiphon_runtime.checkpoint.pocket_tts.variants import Variant
+from antiphon_lm.families.pocket.checkpoint.variants import Variant
 
 
 class Pins(NamedTuple):

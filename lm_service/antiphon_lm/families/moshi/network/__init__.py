@@ -1,1 +1,0 @@
-"""The temporal and the depth transformer, and the sampling between them."""
