@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from antiphon import FRAME_RATE, AsyncCodec, AsyncSession, Busy
-from antiphon.blocking import run_blocking
 from antiphon.frames import Samples
+from antiphon.threads import run_blocking
 
 _TEXT = "Baba dada gaga. Kaka lala mama nana. " * 1000
 _GRACE = 5.0  # seconds behind, after which a caller gives up
