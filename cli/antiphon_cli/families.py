@@ -14,10 +14,10 @@ def find_family(service: str, settings: Settings) -> Family:
     The LM's family may name its codec, and find that codec's files. Neither service may import the
     other, so it is here that the codec is handed the function which does that.
     """
-    lm = next(family for family in lm_families.FAMILIES if family.detect(settings))
     if service == "lm":
-        return lm
-    codec = next(f for f in codec_families.FAMILIES if f.name == lm.codec or f.detect(settings))
-    if codec.name != lm.codec:
-        return codec
-    return replace(codec, find_codec=lm.find_codec, spin_count=lm.spin_count)
+        return next(family for family in lm_families.FAMILIES if family.detect(settings))
+    for lm in lm_families.FAMILIES:
+        if lm.codec and lm.detect(settings):
+            codec = next(family for family in codec_families.FAMILIES if family.name == lm.codec)
+            return replace(codec, find_codec=lm.find_codec, spin_count=lm.spin_count)
+    return next(family for family in codec_families.FAMILIES if family.detect(settings))

@@ -4,35 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from babel import Locale
+
 from antiphon.errors import InvalidInput
 
-_CODES = {
-    "arabic": "ar", "bengali": "bn", "bulgarian": "bg", "catalan": "ca", "chinese": "zh",
-    "croatian": "hr", "cymraeg": "cy", "czech": "cs", "danish": "da", "dutch": "nl",
-    "english": "en", "estonian": "et", "farsi": "fa", "finnish": "fi", "french": "fr",
-    "german": "de", "greek": "el", "hebrew": "he", "hindi": "hi", "hungarian": "hu",
-    "indonesian": "id", "italian": "it", "japanese": "ja", "korean": "ko", "mandarin": "zh",
-    "norwegian": "no", "persian": "fa", "polish": "pl", "portuguese": "pt", "romanian": "ro",
-    "russian": "ru", "serbian": "sr", "slovak": "sk", "slovenian": "sl", "spanish": "es",
-    "swahili": "sw", "swedish": "sv", "tamil": "ta", "telugu": "te", "thai": "th", "turkish": "tr",
-    "ukrainian": "uk", "urdu": "ur", "vietnamese": "vi", "welsh": "cy", "eng": "en",
-}  # fmt: skip
-_DOTTED_ORDINALS = (
-    "cs",
-    "da",
-    "de",
-    "et",
-    "fi",
-    "hr",
-    "hu",
-    "nb",
-    "no",
-    "pl",
-    "sk",
-    "sl",
-    "sr",
-    "tr",
-)
+_CODES = {name.lower(): code for code, name in Locale("en").languages.items() if len(code) == 2}
+_CODES |= {"bengali": "bn", "cymraeg": "cy", "eng": "en", "farsi": "fa", "mandarin": "zh"}
+_DOTTED_ORDINALS = "cs da de et fi hr hu nb no pl sk sl sr tr"
 _TAG = re.compile(r"([a-z]{2,12})(?:[-_]([a-z0-9]{2,8}))?(?:[-_][a-z0-9]{1,8}){0,3}")
 
 
@@ -60,7 +38,7 @@ class Language:
     @property
     def has_dotted_ordinals(self) -> bool:
         """Whether `3.` is how it writes "third"."""
-        return self.code in _DOTTED_ORDINALS
+        return self.code in _DOTTED_ORDINALS.split()
 
     @property
     def writes_day_first(self) -> bool:
@@ -70,4 +48,5 @@ class Language:
 def language_named_in(name: str) -> str:
     """The code of the language that a name such as `pocket-tts-czech` mentions, or nothing."""
     codes = [_CODES[word] for word in re.findall("[a-z]+", name.lower()) if word in _CODES]
-    return min(codes, key=lambda code: code == "en", default="")  # "english-to-czech" is Czech
+    # "english-to-czech" is Czech, and "latin-american-spanish" is Spanish.
+    return min(codes, key=lambda code: code in ("en", "la"), default="")

@@ -135,7 +135,7 @@ def test_decode_refuses_codes_that_it_would_misread(servers, tmp_path, changes, 
 
 def test_info_describes_the_services_that_answer(servers):
     described = json.loads(antiphon("info", "--json", *servers.flags).stdout)
-    assert described["lm"]["slots"] == {"total": 8, "free": 8}
+    assert described["lm"]["slots"] == {"total": 8, "free": 8, "room": 8, "load": 0}
     assert described["codec"]["max_codebooks"] == 32
     only_lm = antiphon("info", "--lm", servers.lm)
     assert only_lm.returncode == 0

@@ -190,7 +190,7 @@ def test_a_name_is_resolved_for_each_call_to_all_its_addresses(servers, monkeypa
 
     monkeypatch.setattr(socket, "getaddrinfo", headless)
     with (
-        serve(MOSHI, only=("lm",)) as other,
+        serve(MOSHI, only=("lm",), slots=8) as other,
         Relay(servers.lm, "127.0.0.2", port),
         Relay(other.lm, "127.0.0.3", port),
     ):

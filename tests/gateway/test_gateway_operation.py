@@ -20,6 +20,8 @@ from antiphon import InvalidInput
 from antiphon_gateway import sockets
 from antiphon_gateway.access import AccessPolicy
 from antiphon_gateway.errors import Forbidden, for_caller
+from antiphon_gateway.intake import INTAKE, Intake
+from antiphon_gateway.outcomes import Outcome, outcome
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_runtime.settings import DEMO_CLIP
 from helpers import PERSONAPLEX, ROOT, Servers, free_port, gateway, needs, wait_until
@@ -264,10 +266,12 @@ def test_sockets_are_pinged_and_only_one_that_never_answers_is_dropped(monkeypat
             async for message in socket.messages():
                 await socket.send_str(message)
 
+        outcome.set(Outcome())
         return await (socket := sockets.Socket()).run(request, serve)
 
     async def call(answers):
         (app := web.Application()).router.add_get("/", echo)
+        app[INTAKE] = Intake()
         pings = 0
         async with TestServer(app) as server, connect(server.make_url("/"), autoping=False) as ws:
             while pings < 20 and (await ws.receive()).type == aiohttp.WSMsgType.PING:

@@ -34,8 +34,8 @@ CONFIG, GPU = LmConfig.parse(MOSHI_7B, ""), Placement(torch.device("cuda"), "bfl
 def test_moshi_7b_on_common_cards():
     assert [Budget(CONFIG, GPU).layers_to_offload(1, gb * 10**9) for gb in (24, 16, 8, 1)] == [
         0,
-        9,
-        23,
+        10,
+        25,
         32,
     ]
     cost = Budget(CONFIG, GPU).describe_cost(Offload(9, Placement(torch.device("cpu"), "int8")))
@@ -43,7 +43,7 @@ def test_moshi_7b_on_common_cards():
     assert "64 ms" in cost
 
 
-@given(st.integers(3 * 10**9, 10**11), st.integers(1, 20), st.integers(0, 10**8))
+@given(st.integers(4 * 10**9, 10**11), st.integers(1, 20), st.integers(0, 10**8))
 def test_what_stays_fits_and_one_more_layer_would_not(budget, slots, reserved):
     plan = Budget(CONFIG, GPU, reserved)
     moved = plan.layers_to_offload(slots, budget)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from antiphon import InvalidInput
 from antiphon_lm.spoken_text import Reading, Splitter, TextReader
-from antiphon_runtime.languages import Language
+from antiphon_runtime.languages import Language, language_named_in
 
 ENGLISH, CZECH = Reading(Language("en")), Reading(Language("cs"))
 AS_WRITTEN = Reading(Language("en"), clean=False, spell_numbers=False)
@@ -146,6 +146,9 @@ def test_english_words_are_only_for_english():
     assert Language.parse("English") == Language.parse("EN") == Language("en")
     with pytest.raises(InvalidInput, match="unknown language 'Elvish'"):
         Language.parse("Elvish")
+    assert Language.parse("Icelandic") == Language("is")
+    names = ("pocket-tts-latin-american-spanish", "english-to-czech", "pocket-tts-farsi", "final")
+    assert [*map(language_named_in, names)] == ["es", "cs", "fa", ""]
 
 
 def test_breaks_and_texts_with_nothing_to_say_are_silences():

@@ -148,6 +148,6 @@ def test_slots_that_warm_up_shows_not_to_fit_are_given_up(caplog, slot, slots):
 
 def test_services_that_start_together_make_one_plan():
     lm = ServedMoshi(Settings(str(MOSHI)), torch.device("cpu"))
-    with serve(MOSHI, device="cpu", device_memory=lm.needs.total(8) / GB) as servers:
+    with serve(MOSHI, device="cpu", slots=None, device_memory=lm.needs.total(8) / GB) as servers:
         codec, info = servers.session().info()
     assert info.slots.total == 6 < codec.encode_slots.total

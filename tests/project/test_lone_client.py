@@ -28,7 +28,7 @@ def printed_json(environment, program):
 def test_it_declares_the_versions_that_the_whole_project_does():
     extras = [entry for extra in CLIENT["optional-dependencies"].values() for entry in extra]
     assert {*CLIENT["dependencies"], *extras} <= set(EVERYTHING["dependencies"])
-    for field in ("version", "requires-python", "license"):
+    for field in ("dynamic", "requires-python", "license"):
         assert CLIENT[field] == EVERYTHING[field]
 
 

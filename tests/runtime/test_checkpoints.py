@@ -28,7 +28,7 @@ def test_each_half_loads_without_the_others_files(tmp_path):
         folder = copy_model(MOSHI, tmp_path / loader.__name__)
         for path in folder.glob(others):
             path.unlink()
-        assert load(loader, folder, slots=3).slots == 3
+        assert load(loader, folder, slots=3).warm_up(3)
 
 
 @pytest.mark.parametrize(("loader", "name"), [*HALVES, (load_lm, "tokenizer.model")])
@@ -77,7 +77,7 @@ def test_a_wrong_tensor(model, loader, name, damage, phrase):
         ({"context": None}, "context is missing"),
         ({"delays": [0, 1]}, "delays must have"),
         ({"positional_embedding": "sin"}, "positional_embedding is 'sin'"),
-        ({"model_type": "tts"}, "model_type is 'tts'"),
+        ({"model_type": "novel"}, "model_type is 'novel'"),
         ({"cross_attention": True}, "cross_attention is set"),
         ({"lora": True}, "lora is set, but there is no LoRA file"),
         ({"depformer_weights_per_step_schedule": [0, 2]}, "schedule must have dep_q"),

@@ -100,7 +100,8 @@ def test_a_slow_model_is_told_of_and_a_stuck_one_fails_liveness_and_loses_its_ca
     with faulty("lm", MOSHI, SLOW_LM, "--stuck-after=2") as pod:
         with Relay(servers.lm) as spare:
             spare.refuses = True
-            call = Session(servers.codec, f"{pod.lm},{spare.address}", **GREEDY).stream(SPEECH)
+            session = Session(servers.codec, f"{pod.lm},{spare.address}", **GREEDY)
+            call = session.stream(SPEECH, bulk=False)
             chunks = [next(call) for _ in range(19)]
             spare.refuses = False
             assert chunks[0].lag == 0 and chunks[-1].lag > 0.5

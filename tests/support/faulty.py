@@ -26,6 +26,13 @@ def faulty(engine, slots, frames):
 Engine.step = faulty
 """
 
+# So that a fault counts only the callers' steps, and none of warm-up's.
+_UNTIMED = """
+from antiphon_runtime.scheduling.costs import StepCosts
+
+StepCosts.measure = lambda *_: StepCosts(0.002, 0.0002)
+"""
+
 
 def step_fault(engine, condition):
     """A program that makes an engine's steps fail. The condition may use `frames` and `steps`."""
@@ -35,7 +42,7 @@ def step_fault(engine, condition):
 @contextlib.contextmanager
 def patched_command(program, *arguments):
     """Runs the program and then the command, as a child. Gives its process and its addresses."""
-    program += "\nfrom antiphon_cli.main import main\nmain()"
+    program = f"{_UNTIMED}{program}\nfrom antiphon_cli.main import main\nmain()"
     command = [sys.executable, "-c", program, *arguments, "--child"]
     with forking.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         yield process, json.loads(process.stdout.readline())

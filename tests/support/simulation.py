@@ -9,6 +9,7 @@ from antiphon.frames import FRAME_SECONDS
 from antiphon.transport.priority import Priority
 from antiphon_runtime.scheduling import admission, slot_pool
 from antiphon_runtime.scheduling.costs import StepCosts
+from antiphon_runtime.scheduling.engine import Rehearsing
 from antiphon_runtime.scheduling.live_traffic import LiveTraffic
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 
@@ -39,7 +40,7 @@ class Caller:
     delays: list = field(default_factory=list)
 
 
-class Replica:
+class Replica(Rehearsing):
     """One pool and its engine. `slowdown` is a noisy host's."""
 
     window_frames = 50
@@ -55,9 +56,6 @@ class Replica:
     def reset(self, slot, prefill):
         self._positions[slot] = 0
         return prefill
-
-    def self_test(self, slot):
-        pass
 
     def rehearse(self, slots, is_full):
         self._positions = dict.fromkeys(slots, self.window_frames * is_full)

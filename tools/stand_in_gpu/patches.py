@@ -55,7 +55,8 @@ def hollow_weights(shapes: Shapes, placement: Placement) -> Weights:
 def forget_kernels() -> None:
     """Clears the cached choices of kernel, as each holds only for one device."""
     hadamard._matrix.cache_clear()
-    for module in [module for name, module in sys.modules.items() if name.startswith("antiphon_")]:
+    ours = [module for name, module in sys.modules.items() if name.startswith("antiphon_")]
+    for module in filter(None, ours):  # one whose import is blocked is None
         for name, function in vars(module).items():
             if name.startswith("best_") and hasattr(function, "cache_clear"):
                 function.cache_clear()

@@ -26,7 +26,7 @@ class Family:
     # one's spinning takes cores from the other.
     spin_count: int = 10_000
     # The others are for an LM's family. Each function is named as "module:function".
-    codec: str = "Mimi"  # the name of its codec's family
+    codec: str = ""  # the name of its codec's family, if that is not Mimi
     find_codec: str = ""  # maps the settings to the `CodecCheckpoint` that the codec is to load
     previewer: str = ""  # maps the settings to the `Previewer` of `antiphon say --dry-run`
     random_shapes: str = ""  # a dictionary of the functions that write `bench --random` checkpoints

@@ -117,6 +117,12 @@ class TtsEngine(Rehearsing):
             self._speaking[slot] = _Progress(piece, self._model.first_latent)
         return partial(self._draw, list(slots))
 
+    def self_test(self, slot: int) -> None:
+        """Unlike a rehearsal, it has a prefill too."""
+        self._options[slot] = SpeechOptions(Voice(positions=0), temperature=0, steps=1)
+        self.begin(slot, TokenizedPiece([0], tail_frames=1, noise=np.random.default_rng(0)))
+        self.step([slot], [[None]])
+
     def begin(self, slot: int, piece: TokenizedPiece, alone: bool = True) -> bool:
         """Starts a piece: rewinds the slot to just its voice, and prefills the piece's text.
 
