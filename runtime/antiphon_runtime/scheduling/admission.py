@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from antiphon.errors import Busy
 from antiphon_runtime.scheduling.budget import Claim, TimeBudget
@@ -17,8 +17,14 @@ log = logging.getLogger(__name__)
 class Admission:
     """One pool's live streams, as a claim on the device's time. The streams' loop changes it."""
 
-    def __init__(self, name: str, costs: StepCosts, budget: TimeBudget) -> None:
-        self.name, self.costs = name, costs
+    def __init__(
+        self,
+        name: str,
+        costs: StepCosts,
+        budget: TimeBudget,
+        count_ahead: Callable[[float], int] = lambda _: 0,
+    ) -> None:
+        self.name, self.costs, self._count_ahead = name, costs, count_ahead
         self.streams = self.bulk_streams = 0  # in rows
         self.is_enforced = True  # False where the operator has given a slot count
         self.needs: Sequence[str] = ()  # as in a `Claim`
@@ -35,7 +41,8 @@ class Admission:
         costs.forget_if_idle(now)
         streams = self.streams + sum(lapses_at > now for lapses_at in tuple(self._expected))
         seconds = costs.seconds(0), costs.per_stream
-        return Claim(self.name, streams, *seconds, self.bulk_streams > 0, self.needs, self.cores)
+        has_bulk, ahead = self.bulk_streams > 0, self._count_ahead(now)
+        return Claim(self.name, streams, *seconds, has_bulk, self.needs, self.cores, ahead)
 
     @property
     def room(self) -> int:

@@ -88,7 +88,7 @@ class Batcher:
                 if self._jobs:
                     return self._jobs.popleft()
                 now = time.monotonic()
-                for choose in (SlotPool.next_job, SlotPool.next_bulk_job):
+                for choose in (SlotPool.next_job, SlotPool.next_early_job, SlotPool.next_bulk_job):
                     for _ in range(len(self._pools)):
                         self._pools.rotate()
                         if job := choose(self._pools[0], now):

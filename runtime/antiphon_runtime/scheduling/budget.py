@@ -13,7 +13,7 @@ from antiphon.frames import FRAME_SECONDS
 
 # The share of each frame's time that live streams may take. The rest is for uneven steps, and for
 # calls that must leave another replica.
-NEW_CALLS_SHARE, RESUMED_CALLS_SHARE = 0.85, 1.0
+NEW_CALLS_SHARE, RESUMED_CALLS_SHARE = 0.8, 1.0
 LATE_AFTER = 2 * FRAME_SECONDS  # from a frame's coming to its answer
 _CROWDED = 0.6  # of a frame's time
 
@@ -29,6 +29,7 @@ class Claim:
     has_bulk: bool = False
     needs: Sequence[str] = ()  # the codec's pools, in each of which its calls have a stream too
     cores: float = 1.0  # the share of the device that its steps use
+    ahead: int = 0  # of its streams, those that are ahead of real time, and so can wait for a gap
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class TimeBudget:
         Streams that come at different moments get a step each, until there is no time for that.
         """
         every = [*self.claims, *self._others]
-        unbatched = sum(c.cores * c.streams * (c.fixed + c.per_stream) for c in every)
+        unbatched = sum(c.cores * (c.streams - c.ahead) * (c.fixed + c.per_stream) for c in every)
         return unbatched >= _CROWDED * FRAME_SECONDS
 
     @property

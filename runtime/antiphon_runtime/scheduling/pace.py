@@ -57,9 +57,13 @@ class Pace:
         """Says that a frame of speech has gone to the listener, who plays it after the others."""
         self._plays_at = max(self._plays_at, now) + FRAME_SECONDS
 
+    def is_ahead(self, now: float) -> bool:
+        """Whether a frame has lately come before it was urgent."""
+        return now <= self._ahead_at + _QUIET
+
     def is_real_time(self, now: float) -> bool:
         """Whether frames are coming, and none of late has been ahead of real time."""
-        return not self.is_rushing and self._ahead_at + _QUIET < now < self._came_at + _QUIET
+        return not (self.is_rushing or self.is_ahead(now)) and now < self._came_at + _QUIET
 
 
 class Stalls:

@@ -77,6 +77,10 @@ class Policy:
             return self._yielding_step(_SLOWDOWN * self._costs.seconds(1), now)
         return None
 
+    def is_nearly_due(self, now: float) -> bool:
+        """Whether a frame that yields would be urgent by the next gap, if it missed this one."""
+        return any(lease.urgent_at <= now + FRAME_SECONDS for lease in self._yielding.values())
+
     def spare_work(self, now: float) -> Work | None:
         """What to run, given that no pool has anything urgent. Chunks and steps alternate."""
         start, end = self._gap(now)

@@ -42,7 +42,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
         self.on_step: Callable[[StepRecord], None] = lambda _: None  # called on the model thread
         self.on_release: Callable[[], None] = lambda: None
         self.engine = engine
-        self.admission = Admission(name, costs, traffic.budget)
+        self.admission = Admission(name, costs, traffic.budget, self._count_ahead)
         self._costs = costs
         self._work = work
         self._traffic = traffic
@@ -149,9 +149,17 @@ class SlotPool(Generic[Options, Frame, Answer]):
             )
         return self._job_for(self._policy.urgent_work(now), now)
 
+    def next_early_job(self, now: float) -> ModelJob | None:
+        """Frames that are soon to be urgent get the gaps first, or they would slow a live step."""
+        return self.next_bulk_job(now) if self._policy.is_nearly_due(now) else None
+
     def next_bulk_job(self, now: float) -> ModelJob | None:
         """What to run now, given that no pool has anything more urgent."""
         return self._job_for(self._policy.spare_work(now), now)
+
+    def _count_ahead(self, now: float) -> int:
+        leases = tuple(self._leases.values())
+        return sum(one.rows for one in leases if one.pace.is_ahead(now) and not one.is_bulk)
 
     def _job_for(self, work: Work | None, now: float) -> ModelJob | None:
         if work is None:
@@ -281,7 +289,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
             if not lease.is_bulk:
                 lease.lag, longest = max(0, delay - FRAME_SECONDS), max(longest, delay)
                 late += count * (delay > LATE_AFTER)
-                is_live |= row[0].urgent_at <= start
+                is_live |= row[0].urgent_at <= start + FRAME_SECONDS
             size, fill = size + lease.rows, fill + lease.rows * min(1, lease.position / window)
             lease.position += count
             if lease.isolated_frames:

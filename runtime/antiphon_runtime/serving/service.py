@@ -36,6 +36,8 @@ from antiphon_runtime.wire.plain import Context, PlainRpc, abort, metadata_of
 
 MULTIPLEX = multiplex_pb2.DESCRIPTOR.services_by_name["MultiplexService"]
 _TOO_SLOW = "it takes one live caller, but may not keep up"
+# Seconds to carry a frame in and out. Where steps use every core, that holds them all up.
+_SERVING_A_FRAME = 0.0005
 
 
 class Service(ABC):
@@ -129,9 +131,11 @@ class Service(ABC):
         self.state.hear_neighbours()
         is_crowded = any(one.is_loading for one in self.state.batcher.traffic.budget.neighbours)
         on_cpu = self.model.placement.device.type == "cpu"
-        return StepCosts.measure(
-            engine, time.thread_time if is_crowded and on_cpu else time.monotonic
-        )
+        clock = time.thread_time if is_crowded and on_cpu else time.monotonic
+        costs = StepCosts.measure(engine, clock)
+        if on_cpu and share_of_cores(self.model.placement.device) == 1:
+            costs.per_frame += _SERVING_A_FRAME
+        return costs
 
     def _explain_missing(self, rpc: str) -> str:
         """What to tell a caller of an RPC that the model does not serve."""
