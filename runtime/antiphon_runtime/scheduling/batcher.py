@@ -1,6 +1,7 @@
 """The model thread, which runs its pools' jobs. It knows neither torch nor gRPC."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import threading
@@ -8,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -39,6 +41,7 @@ class Batcher:
         self._pools: deque[SlotPool[Any, Any, Any]] = deque()
         self._jobs: deque[Callable[[], None]] = deque()
         self.traffic = LiveTraffic()
+        self.take_turn: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
         self._stopped = False
         self._busy_since = math.inf
         threading.Thread(target=self._run, name="batcher", daemon=True).start()
@@ -79,22 +82,26 @@ class Batcher:
             self._work.notify()
 
     def _run(self) -> None:
-        while job := self._wait_for_job():
-            job()
+        while not self._stopped:
+            with contextlib.ExitStack() as turn:
+                turn.enter_context(self.take_turn())  # first, so that a step has the newest frames
+                with self._work:
+                    if not (job := self._next_job(now := time.monotonic())):
+                        turn.close()
+                        due = min((pool.due(now) for pool in self._pools), default=math.inf)
+                        if not self._stopped:
+                            self._work.wait(None if due == math.inf else due - now)
+                if job:
+                    job()
 
-    def _wait_for_job(self) -> Callable[[], None] | None:
-        with self._work:
-            while not self._stopped:
-                if self._jobs:
-                    return self._jobs.popleft()
-                now = time.monotonic()
-                for choose in (SlotPool.next_job, SlotPool.next_early_job, SlotPool.next_bulk_job):
-                    for _ in range(len(self._pools)):
-                        self._pools.rotate()
-                        if job := choose(self._pools[0], now):
-                            return partial(self._work_on, self._pools[0], job)
-                due = min((pool.due(now) for pool in self._pools), default=math.inf)
-                self._work.wait(None if due == math.inf else due - now)
+    def _next_job(self, now: float) -> Callable[[], None] | None:
+        if self._jobs:
+            return self._jobs.popleft()
+        for choose in (SlotPool.next_job, SlotPool.next_early_job, SlotPool.next_bulk_job):
+            for _ in range(len(self._pools)):
+                self._pools.rotate()
+                if job := choose(self._pools[0], now):
+                    return partial(self._work_on, self._pools[0], job)
         return None
 
     def _work_on(self, pool: SlotPool[Any, Any, Any], job: ModelJob) -> None:

@@ -37,8 +37,9 @@ class Neighbour:
     """Another process on the same device."""
 
     claims: Sequence[Claim] = ()
-    busy: float = 0.0  # the share of the device that it has lately used
+    busy: float = 0.0  # the share of the device that it has lately used, out of turn
     is_loading: bool = False
+    parent: int = 0  # its parent's process id
 
 
 @dataclass

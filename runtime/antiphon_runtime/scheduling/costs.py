@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -31,15 +32,21 @@ class StepCosts:
     _recorded_at: float = -math.inf
 
     @classmethod
-    def measure(cls, engine: Engine[Any, Any, Any], clock: Callable[[], float]) -> Self:
+    def measure(
+        cls,
+        engine: Engine[Any, Any, Any],
+        clock: Callable[[], float],
+        take_turn: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> Self:
         """Times a few steps of an engine that has no streams."""
 
         def seconds(step: Callable[[], object]) -> float:
             times: list[float] = []
             while len(times) < _TRIALS and sum(times) < 1:
-                start = clock()
-                step()
-                times.append(max(clock() - start, 1e-6))
+                with take_turn():
+                    start = clock()
+                    step()
+                    times.append(max(clock() - start, 1e-6))
             return statistics.median_low(times)
 
         if not isinstance(engine, Rehearsing):

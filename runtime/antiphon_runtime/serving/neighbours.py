@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +17,7 @@ import psutil
 import torch
 
 from antiphon_runtime.scheduling.budget import Claim, Neighbour
+from antiphon_runtime.scheduling.turns import Turns
 
 
 class Neighbours:
@@ -32,6 +34,11 @@ class Neighbours:
             if self._folder:
                 (draft := self._folder / f".{self._own}").write_text(json.dumps(asdict(own)))
                 draft.replace(self._folder / self._own)
+
+    def open_turns(self) -> Turns | None:
+        if self._folder is None or sys.platform == "win32":
+            return None
+        return Turns(self._folder / f".{self._prefix}")
 
     def read(self) -> list[Neighbour]:
         """The others that are running. It removes the files of those that have ended."""

@@ -98,7 +98,7 @@ async def serving(
         demand = await state.batcher.call(service.inspect)
         demands = await exchange(demand) if exchange else [demand]
         allowance = plan_memory(demands)[demands.index(demand)]
-        await state.batcher.call(lambda: _load(service, demand, allowance))
+        await state.batcher.call(lambda: _load(service, demand, allowance, bool(exchange)))
         state.is_loading = False
         await report()
         stack.callback(asyncio.create_task(keep_reporting()).cancel)
@@ -117,10 +117,10 @@ async def drain(state: ServerState) -> None:
     log.info("drained", extra={"fields": {"streams": len(state.open_streams)}})
 
 
-def _load(service: Service, demand: Demand, allowance: Allowance) -> None:
+def _load(service: Service, demand: Demand, allowance: Allowance, has_siblings: bool) -> None:
     tune_allocator_for_loading()
     try:
-        service.load(demand, allowance)
+        service.load(demand, allowance, has_siblings)
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise StartupError(
             "ran out of memory while loading; lower --slots or --precision, or free memory"

@@ -1,6 +1,7 @@
 """What both gRPC servicers do with their model: load it, describe it, and pass RPCs to it."""
 
 import asyncio
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -62,12 +63,12 @@ class Service(ABC):
     def inspect(self) -> Demand:
         """Reads the model's configuration, and says what memory it needs. On the model thread."""
         self.state.neighbours = Neighbours(device := choose_device(self.settings.device))
-        self.state.tell_neighbours()
+        self.state.tell_neighbours(is_loading=True)
         self.model = self._model_type(self.settings, device)
         self.state.model_name = self.model.name
         return self.model.demand()
 
-    def load(self, demand: Demand, allowance: Allowance) -> None:
+    def load(self, demand: Demand, allowance: Allowance, has_siblings: bool) -> None:
         """Loads and warms the model. On the model thread."""
         model = self.model
         model.load(allowance)
@@ -76,6 +77,9 @@ class Service(ABC):
         device = model.placement.device
         engines = warm_up_within(allowance, demand, device, model.warm_up, model.cache_bytes)
         tune_allocator_for_steps()
+        self.state.tell_neighbours()
+        if device.type == "cpu" and share_of_cores(device) == 1:
+            self._take_turns(has_siblings)
         costs = {name: self._measure(engine) for name, engine in engines.items()}
         self.pools = {name: self.state.add_pool(name, engines[name], costs[name]) for name in costs}
         for pool in self.pools.values():
@@ -126,15 +130,20 @@ class Service(ABC):
     def _link_pools(self) -> None:
         """Tells each pool's `Admission` which other streams its calls bring."""
 
+    def _take_turns(self, has_siblings: bool) -> None:
+        """Waits for the services that started with this one, whose loading would slow its steps."""
+        state = self.state
+        assert state.neighbours
+        while has_siblings and any(
+            one.is_loading and one.parent == os.getppid() for one in state.neighbours.read()
+        ):
+            time.sleep(0.05)
+        if turns := state.neighbours.open_turns():
+            state.turns, state.batcher.take_turn = turns, turns.taken
+
     def _measure(self, engine: Engine[Any, Any, Any]) -> StepCosts:
-        """A neighbour that is loading slows the steps only for now, so its time is left out."""
-        self.state.hear_neighbours()
-        is_crowded = any(one.is_loading for one in self.state.batcher.traffic.budget.neighbours)
-        on_cpu = self.model.placement.device.type == "cpu"
-        clock = time.thread_time if is_crowded and on_cpu else time.monotonic
-        costs = StepCosts.measure(engine, clock)
-        if on_cpu and share_of_cores(self.model.placement.device) == 1:
-            costs.per_frame += _SERVING_A_FRAME
+        costs = StepCosts.measure(engine, time.monotonic, self.state.batcher.take_turn)
+        costs.per_frame += _SERVING_A_FRAME * bool(self.state.turns)
         return costs
 
     def _explain_missing(self, rpc: str) -> str:

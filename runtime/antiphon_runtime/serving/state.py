@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import logging
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +17,7 @@ from antiphon_runtime.scheduling.costs import StepCosts
 from antiphon_runtime.scheduling.engine import Answer, Engine, Frame, Options
 from antiphon_runtime.scheduling.jobs import StepRecord
 from antiphon_runtime.scheduling.slot_pool import SlotPool
+from antiphon_runtime.scheduling.turns import Turns
 from antiphon_runtime.serving.bulk_queue import BulkQueue
 from antiphon_runtime.serving.metrics import Metrics
 from antiphon_runtime.serving.neighbours import Neighbours
@@ -44,6 +46,7 @@ class ServerState:
         self.open_streams: set[Any] = set()
         self.bulk_queues: dict[SlotPool[Any, Any, Any], BulkQueue] = {}
         self.neighbours: Neighbours | None = None  # once the device is known
+        self.turns: Turns | None = None  # where its steps use every core
         self._busy = 0.0  # the share of the last second that the model ran for
         self._late_frames, self._warned_at = 0, -math.inf
         self._checks: set[Callable[[], None]] = set()
@@ -71,11 +74,11 @@ class ServerState:
         if self.neighbours:
             self.batcher.traffic.budget.neighbours = self.neighbours.read()
 
-    def tell_neighbours(self) -> None:
+    def tell_neighbours(self, is_loading: bool = False) -> None:
         if self.neighbours:
             claims = self.batcher.traffic.budget.claims
-            busy = self._busy * max((claim.cores for claim in claims), default=1)
-            self.neighbours.publish(Neighbour(claims, busy, is_loading=not claims))
+            busy = 0 if self.turns else self._busy * max((c.cores for c in claims), default=1)
+            self.neighbours.publish(Neighbour(claims, busy, is_loading, os.getppid()))
 
     @property
     def is_live(self) -> bool:
@@ -114,9 +117,8 @@ class ServerState:
         while self._checks:
             traffic.stalls.beat(time.monotonic())
             await self.tick(min(_BEAT, every))
-            if (
-                now := time.monotonic()
-            ) >= checked_at + every or self.draining.is_set() > was_draining:
+            now = time.monotonic()
+            if now >= checked_at + every or self.draining.is_set() > was_draining:
                 self._busy = (traffic.busy_seconds - busy) / (now - checked_at)
                 checked_at, busy, was_draining = now, traffic.busy_seconds, self.draining.is_set()
                 self.hear_neighbours()
