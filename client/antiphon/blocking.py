@@ -2,15 +2,14 @@
 
 import copy
 import functools
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from antiphon.call import Call
 from antiphon.calls.session_options import CallOptions
 from antiphon.client import AsyncClient
 from antiphon.codec import AsyncCodec
-from antiphon.hosting.deployment import Models
-from antiphon.security import Tls
+from antiphon.hosting.deployment import Connection
 from antiphon.session import AsyncSession
 from antiphon.threads import iterate_blocking, run_blocking
 
@@ -31,32 +30,13 @@ def _converted(
     return call
 
 
-def _waiting(
-    method: Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]],
-) -> Callable[Concatenate[Any, Arguments], Result]:
-    return _converted(method, run_blocking)
-
-
-def _iterating(
-    method: Callable[Concatenate[Any, Arguments], AsyncGenerator[Result, None]],
-) -> Callable[Concatenate[Any, Arguments], Generator[Result, None, None]]:
-    return _converted(method, iterate_blocking)
-
-
-class _Connection(TypedDict, total=False):
-    model: Models | None
-    token: str | None
-    tls: Tls | bool | None
-    resume_timeout: float | None
-
-
-class _SessionArguments(_Connection, CallOptions, total=False):
+class _SessionArguments(Connection, CallOptions, total=False):
     precision: str | None
 
 
 class _Client:
-    start = _waiting(AsyncClient.start)
-    close = _waiting(AsyncClient.close)
+    start = _converted(AsyncClient.start, run_blocking)
+    close = _converted(AsyncClient.close, run_blocking)
 
     def __enter__(self) -> Self:
         self.start()
@@ -74,13 +54,13 @@ class Session(_Client):
     ) -> None:
         self._async = AsyncSession(codec, lm, **more)
 
-    info = _waiting(AsyncSession.info)
-    models = _waiting(AsyncSession.models)
-    find_model = _waiting(AsyncSession.find_model)
+    info = _converted(AsyncSession.info, run_blocking)
+    models = _converted(AsyncSession.models, run_blocking)
+    find_model = _converted(AsyncSession.find_model, run_blocking)
     stream = _converted(AsyncSession.stream, Call)
-    transcribe = _iterating(AsyncSession.transcribe)
-    speak = _iterating(AsyncSession.speak)
-    save_voice = _waiting(AsyncSession.save_voice)
+    transcribe = _converted(AsyncSession.transcribe, iterate_blocking)
+    speak = _converted(AsyncSession.speak, iterate_blocking)
+    save_voice = _converted(AsyncSession.save_voice, run_blocking)
 
     def with_options(self, **options: Unpack[CallOptions]) -> Self:
         """A session on the same services, with another voice, prompt, sampling or `max_frames`."""
@@ -92,11 +72,11 @@ class Session(_Client):
 class Codec(_Client):
     """Turns audio into Mimi codes and back. See `AsyncCodec`."""
 
-    def __init__(self, address: str | None = None, **more: Unpack[_Connection]) -> None:
+    def __init__(self, address: str | None = None, **more: Unpack[Connection]) -> None:
         self._async = AsyncCodec(address, **more)
 
-    info = _waiting(AsyncCodec.info)
-    encode = _waiting(AsyncCodec.encode)
-    decode = _waiting(AsyncCodec.decode)
-    encode_stream = _iterating(AsyncCodec.encode_stream)
-    decode_stream = _iterating(AsyncCodec.decode_stream)
+    info = _converted(AsyncCodec.info, run_blocking)
+    encode = _converted(AsyncCodec.encode, run_blocking)
+    decode = _converted(AsyncCodec.decode, run_blocking)
+    encode_stream = _converted(AsyncCodec.encode_stream, iterate_blocking)
+    decode_stream = _converted(AsyncCodec.decode_stream, iterate_blocking)

@@ -1,7 +1,7 @@
 """The client of the codec service."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,8 @@ from antiphon.calls.codec_streams import DecodeStream, EncodeStream, samples_of
 from antiphon.client import AsyncClient
 from antiphon.errors import InvalidInput
 from antiphon.frames import Codes, Samples
-from antiphon.hosting.deployment import Deployment, Models
-from antiphon.options import checked_integer
-from antiphon.security import Tls
+from antiphon.hosting.deployment import Connection, Deployment
+from antiphon.options import check_keywords, checked_integer
 from antiphon.threads import iterate
 from antiphon.transport.services import CODEC
 from antiphon.v1 import codec_pb2
@@ -27,16 +26,9 @@ CodeBlocks: TypeAlias = Iterable[ArrayLike] | AsyncIterable[ArrayLike]
 class AsyncCodec(AsyncClient):
     """Turns audio into Mimi codes and back. `Codec` is the blocking form."""
 
-    def __init__(
-        self,
-        address: str | None = None,
-        *,
-        model: Models | None = None,
-        token: str | None = None,
-        tls: Tls | bool | None = None,
-        resume_timeout: float | None = None,
-    ) -> None:
-        super().__init__(Deployment({CODEC: address}, model, None, token, tls, resume_timeout))
+    def __init__(self, address: str | None = None, **connection: Unpack[Connection]) -> None:
+        check_keywords(connection, Connection)
+        super().__init__(Deployment({CODEC: address}, **connection))
 
     async def info(self) -> codec_pb2.CodecServiceGetInfoResponse:
         info, *_ = await (await self._context.codec()).describe()
@@ -56,9 +48,8 @@ class AsyncCodec(AsyncClient):
 
     async def decode(self, codes: ArrayLike) -> Samples:
         """The 24 kHz audio of codes [frames, codebooks]."""
-        frames = [
-            samples async for samples in self.decode_stream([_code_rows(codes, least_axes=2)])
-        ]
+        rows = _code_rows(codes, least_axes=2)
+        frames = [samples async for samples in self.decode_stream([rows])]
         return np.concatenate(frames) if frames else np.zeros(0, dtype=np.float32)
 
     async def encode_stream(

@@ -2,6 +2,7 @@
 
 import numbers
 import os
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -20,6 +21,12 @@ _LONGEST_INJECTION = 4000  # characters
 def check_choice(name: str, value: str, literal: Any) -> None:
     if value not in (choices := get_args(literal)):
         raise InvalidInput(f"unknown {name} {value!r}; choose one of {', '.join(choices)}")
+
+
+def check_keywords(given: Mapping[str, object], known: type) -> None:
+    """Refuses any keyword argument that the `TypedDict` lacks, as a plain signature would."""
+    if unknown := given.keys() - known.__annotations__.keys():
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
 
 
 def checked_integer(name: str, value: int | None, least: int = 0, bits: int = 32) -> int | None:
@@ -63,11 +70,3 @@ def check_speech_length(characters: int) -> None:
         raise InvalidInput(
             f"the text is too long: one utterance may have {LONGEST_SPEECH:,} characters"
         )
-
-
-def checked_temperature(name: str, value: float | None) -> float | None:
-    if value is None:
-        return None
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= _LARGEST_FLOAT:
-        raise InvalidInput(f"{name} must be a finite number and not negative, not {value!r}")
-    return float(value)

@@ -38,7 +38,7 @@ class Tls:
 
 @dataclass(frozen=True)
 class Security:
-    """What a client connects with. Clients whose are equal share their connections."""
+    """What a client connects with. Clients with equal values share their connections."""
 
     token: str | None = field(default=None, repr=False)
     tls: tuple[bytes | None, ...] | None = field(default=None, repr=False)  # as `Tls.read` gives
@@ -55,9 +55,9 @@ class Security:
         if not re.fullmatch("[!-~]*", token):
             raise InvalidInput("a token must be printable ASCII, with no spaces")
         chosen = Tls.from_environment() if tls is None else Tls() if tls is True else tls
-        return (
-            cls(token or None, chosen.read(), chosen.server_name) if chosen else cls(token or None)
-        )
+        if not chosen:
+            return cls(token or None)
+        return cls(token or None, chosen.read(), chosen.server_name)
 
 
 def _read_pem(path: str | os.PathLike[str] | None) -> bytes | None:

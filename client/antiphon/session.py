@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import os
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 from typing import NamedTuple, Self, Unpack
 
@@ -16,9 +16,9 @@ from antiphon.calls.bulk import priority_of_text
 from antiphon.calls.needs import CallKind, need_of
 from antiphon.calls.session_options import CallOptions
 from antiphon.calls.speak_stream import check_speaks_text
-from antiphon.calls.speech_call import Text, speak, speech_config
+from antiphon.calls.speech_call import SpeechOptions, Text, speak, speech_config
 from antiphon.calls.stream_call import StreamCall
-from antiphon.calls.transcription_job import TranscriptionJob
+from antiphon.calls.transcription_job import TranscribeOptions, TranscriptionJob
 from antiphon.client import AsyncClient
 from antiphon.errors import InvalidInput
 from antiphon.hosting.deployment import Deployment, Models
@@ -147,39 +147,16 @@ class AsyncSession(AsyncClient):
         pcm: Pcm,
         sample_rate: float | None = None,
         *,
-        encoding: Encoding = "pcm16",
-        turns: TurnRule | bool | None = None,
         on_progress: Callable[[float], None] | None = None,
-        split: bool | Sequence[str] = False,
-        parallel: bool | int = False,
-        bulk: bool | None = None,
-        model: str | None = None,
-        id: str | None = None,
+        **options: Unpack[TranscribeOptions],
     ) -> AsyncGenerator[Event, None]:
         """Yields each `Word` as it is recognised, each `TurnEnd`, and each `Marker` put in `pcm`.
 
-        `turns` is a rule, True for the default rule, or False for no `TurnEnd`. Unset, turns are
-        reported if the model has pause heads. `on_progress` is told the seconds transcribed so
-        far, and must not block. A `bulk` call yields to live ones, and queues for a slot; unset,
-        files and whole arrays are bulk.
-
         Args:
-            split: True, or a name for each channel, to transcribe each channel as a speaker.
-                Every event then has a `speaker`.
-            parallel: True, or how many at once, to cut a recording in its pauses into parts that
-                run together. True is 16.
+            on_progress: Is told the seconds transcribed so far, and must not block.
+            options: See `TranscribeOptions`. With `split`, every event has a `speaker`.
         """
-        frames = self.transcribe_frames(
-            pcm,
-            sample_rate,
-            encoding=encoding,
-            turns=turns,
-            split=split,
-            parallel=parallel,
-            bulk=bulk,
-            model=model,
-            id=id,
-        )
+        frames = self.transcribe_frames(pcm, sample_rate, **options)
         async with contextlib.aclosing(frames):
             async for _, events, seconds in frames:
                 for event in events:
@@ -188,70 +165,34 @@ class AsyncSession(AsyncClient):
                     on_progress(seconds)
 
     def transcribe_frames(
-        self,
-        pcm: Pcm,
-        sample_rate: float | None = None,
-        *,
-        encoding: Encoding = "pcm16",
-        turns: TurnRule | bool | None = None,
-        split: bool | Sequence[str] = False,
-        parallel: bool | int = False,
-        bulk: bool | None = None,
-        model: str | None = None,
-        id: str | None = None,
+        self, pcm: Pcm, sample_rate: float | None = None, **options: Unpack[TranscribeOptions]
     ) -> AsyncGenerator[Heard, None]:
         """As `transcribe`, but a frame at a time, and once more with no chunk at the end.
 
         With `split` or `parallel` there are several calls, and never a chunk.
         """
-        job = TranscriptionJob(
-            pcm, sample_rate, encoding, split=split, parallel=parallel, bulk=bulk
-        )
-        return job.run(self._context, turns, model, checked_call_id(id))
+        return TranscriptionJob(pcm, sample_rate, options).run(self._context)
 
     def speak(
         self,
         text: Text,
         *,
-        steps: int | None = None,
-        spell_numbers: bool = True,
-        clean: bool = True,
-        language: str | None = None,
-        guidance: float | None = None,
-        padding_bonus: float | None = None,
-        codebooks: int | None = None,
-        second_voice: str | None = None,
         output_rate: int | None = None,
         output_encoding: Encoding = "pcm16",
         bulk: bool | None = None,
         model: str | None = None,
         id: str | None = None,
+        **options: Unpack[SpeechOptions],
     ) -> AsyncGenerator[Chunk, None]:
         """Yields the speech of a text, or of its parts as they come, a sentence at a time.
 
         Args:
-            steps: Of Pocket TTS's flow head. More take longer, and may sound better.
-            spell_numbers: Puts the numbers, prices, times and dates of English text into words.
-            clean: Drops what nobody would read aloud: Markdown's marks, emoji and control codes.
-            language: The text's, such as "cs", if it is not the model's own.
-            guidance: How strongly Kyutai TTS keeps to its voice.
-            padding_bonus: Slows Kyutai TTS down, or if negative, speeds it up; -2 to 2 is usual.
-            codebooks: How many Kyutai TTS generates. Fewer are faster, and sound worse.
-            second_voice: The other voice of a dialogue, in which `<turn/>` changes the speaker.
             output_rate, output_encoding: Of each chunk's `data`, as for `stream`.
             bulk: Whether the call yields to live ones, and queues for a slot. Unset, a whole text
                 of more than 300 characters does.
+            options: How the text is read and spoken; see `SpeechOptions`.
         """
-        config = speech_config(
-            steps=steps,
-            spell_numbers=spell_numbers,
-            clean=clean,
-            language=language,
-            guidance=guidance,
-            padding_bonus=padding_bonus,
-            codebooks=codebooks,
-            second_voice=second_voice,
-        )
+        config = speech_config(options)
         output, priority = OutputFormat(output_rate, output_encoding), priority_of_text(text, bulk)
         return speak(self._context, text, config, output, priority, model, checked_call_id(id))
 

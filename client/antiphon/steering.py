@@ -5,7 +5,7 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -27,7 +27,6 @@ class Injection:
     def __init__(self, text: str, interruptible: bool = False) -> None:
         self.text = checked_injection(text)
         self.interruptible = interruptible
-        self._lock = threading.RLock()
         self._has_begun = False
         self._outcome: Future[InjectionState] = Future()
 
@@ -38,8 +37,9 @@ class Injection:
         return "speaking" if self._has_begun else "waiting"
 
     @property
-    def cancelled(self) -> bool:
-        return self.state == "cancelled"
+    def is_over(self) -> bool:
+        """Whether it has been spoken or cancelled."""
+        return self._outcome.done()
 
     def cancel(self) -> None:
         """Drops whatever has not yet been sent to the model."""
@@ -61,9 +61,8 @@ class Injection:
         return f"<Injection, {self.state}>"
 
     def _settle(self, state: InjectionState) -> None:
-        with self._lock:
-            if not self._outcome.done():
-                self._outcome.set_result(state)
+        with contextlib.suppress(InvalidStateError):  # the first outcome stands
+            self._outcome.set_result(state)
 
 
 @dataclass(eq=False)
@@ -74,10 +73,6 @@ class QueuedText:
     tokens: deque[int] | None = None  # that are left to force, once the LM has paced them
     frames_held: int = 0  # while it waited for them
     frames_forced: int = 0
-
-    @property
-    def is_over(self) -> bool:
-        return self.injection.state in ("spoken", "cancelled")
 
     def note_handed_over(self, is_last: bool) -> None:
         """Says that a chunk with one of its tokens has gone to the caller."""
@@ -111,7 +106,7 @@ class CallControls:
     def prune(self) -> None:
         """Forgets the texts that are over."""
         with self._lock:
-            self.texts = tuple(text for text in self.texts if not text.is_over)
+            self.texts = tuple(text for text in self.texts if not text.injection.is_over)
 
     def end(self) -> None:
         """Cancels what has not been spoken, and whatever is injected from now on."""

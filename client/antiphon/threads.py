@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import queue
 import sys
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 from antiphon.transport.forks import check_not_forked, is_forked
@@ -27,38 +29,29 @@ async def iterate(items: Iterable[Item] | AsyncIterable[Item]) -> AsyncGenerator
         for item in items:
             yield item
     else:
-        worker = _Worker()
+        # Unlike an executor's thread, this one cannot keep the program alive by blocking for ever.
+        requests: queue.SimpleQueue[Future[Item] | None] = queue.SimpleQueue()
+        take = partial(_take_on_request, items, requests.get)
+        threading.Thread(target=take, name="antiphon-input", daemon=True).start()
         try:
-            iterator = await worker.call(lambda: iter(items))
-            while (item := await worker.call(lambda: next(iterator, _END))) is not _END:
+            while True:
+                request: Future[Item] = Future()
+                requests.put(request)
+                if (item := await asyncio.wrap_future(request)) is _END:
+                    return
                 yield item
         finally:
-            worker.stop()
+            requests.put(None)
 
 
-class _Worker:
-    """A thread that, unlike an executor's, cannot keep the program alive by blocking forever."""
-
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
-        self._jobs = queue.SimpleQueue()
-        threading.Thread(target=self._run, name="antiphon-input", daemon=True).start()
-
-    async def call(self, function: Callable[[], Item]) -> Item:
-        result: Future[Item] = Future()
-        self._jobs.put((function, result))
-        return await asyncio.wrap_future(result)
-
-    def stop(self) -> None:
-        self._jobs.put(None)
-
-    def _run(self) -> None:
-        for function, result in iter(self._jobs.get, None):
-            if result.set_running_or_notify_cancel():
-                try:
-                    result.set_result(function())
-                except Exception as failure:
-                    result.set_exception(failure)
+def _take_on_request(items: Iterable[Item], next_request: Callable[[], Future[Any] | None]) -> None:
+    iterator = itertools.chain(items)  # which calls `iter` within the `try`, as that may fail too
+    while request := next_request():
+        if request.set_running_or_notify_cancel():
+            try:
+                request.set_result(next(iterator, _END))
+            except Exception as failure:
+                request.set_exception(failure)
 
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id, since a fork has no threads

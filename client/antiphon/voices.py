@@ -3,16 +3,12 @@
 import os
 from collections.abc import Container
 from pathlib import Path
-from typing import Self
 
 from antiphon.errors import InvalidInput
 
 
 class VoiceName(str):
     """A voice that is never taken for a file, whatever it looks like. Use it for others' input."""
-
-    def __new__(cls, name: str) -> Self:
-        return super().__new__(cls, name)
 
 
 def names_a_file(voice: object, listed: Container[str] = ()) -> bool:

@@ -34,7 +34,7 @@ class LineReader:
             self._readers[encoding] = BlockReader(encoding)
         data = _from_base64(payload)
         for start in range(0, len(data), _SLICE):
-            samples = self._readers[encoding].read(data[start : start + _SLICE])
+            (samples,) = self._readers[encoding].read(data[start : start + _SLICE])
             yield self._framer.push(samples, default_rate(encoding))
 
     def flush(self) -> Samples:

@@ -18,7 +18,7 @@ from antiphon.audio.containers import is_file
 from antiphon.audio.encoding import encode_samples
 from antiphon.audio.files import AudioFile
 from helpers import FRAMES, SPEECH, SPEECH_FILE, decibels, frames_of
-from recordings import KINDS, encode, spoken
+from recordings import KINDS, encode, mono_blocks, spoken
 
 
 def band_limited(samples):
@@ -108,7 +108,7 @@ def test_a_live_wav_pipe_gives_audio_before_it_ends():
 
     def read():
         with AudioFile(pipe) as file:
-            samples = itertools.chain.from_iterable(block for block, _ in file)
+            samples = itertools.chain.from_iterable(block for block, _ in mono_blocks(file))
             return list(itertools.islice(samples, 12_000))
 
     with pipe, ThreadPoolExecutor(1) as pool:

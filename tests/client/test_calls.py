@@ -215,7 +215,7 @@ def test_output_is_80_ms_of_the_same_sound(rate, encoding, floor):
         return 0.2 * np.sin(2 * np.pi * tones * seconds).sum(0)
 
     frames = sound(np.arange(24_000 * 2) / 24_000).astype(np.float32).reshape(-1, 1920)
-    blocks = [BlockReader(encoding).read(output.convert(frame)) for frame in frames]
+    blocks = [BlockReader(encoding).read(output.convert(frame))[0] for frame in frames]
     assert {len(block) for block in blocks} == {rate * 0.08}
     expected = sound(np.arange(rate * 2) / rate - delay)
     assert decibels(np.concatenate(blocks)[1000:], expected[1000:]) > floor

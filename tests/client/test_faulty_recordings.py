@@ -17,7 +17,7 @@ from antiphon.audio.files import AudioFile, lasts_longer_than
 from antiphon.audio.source import AudioSource, Recording
 from antiphon.audio.timeline import Skip, TimedFrame, Timeline, follow_clock
 from helpers import decibels, frames_of
-from recordings import KINDS, RATE, Pipe, encode, silence, spoken, stereo
+from recordings import KINDS, RATE, Pipe, encode, mono_blocks, silence, spoken, stereo
 
 TAKE, OTHER = spoken([3, 1, 4], 0.6), spoken([9, 8], 0.9)
 SECONDS = len(TAKE) / RATE
@@ -157,7 +157,7 @@ def test_any_damage_gives_audio_or_a_clear_error(kind, wounds):
         data[start : start + len(filler)] = filler
     try:
         with AudioFile(io.BytesIO(data), on_warning=warnings.append) as file:
-            assert all(abs(samples).max() <= 8 for samples, _ in file)
+            assert all(abs(samples).max() <= 8 for samples, _ in mono_blocks(file))
     except InvalidInput as error:
         assert "the audio stream" in str(error) or "sample rate" in str(error)
     assert sum("damaged" in warning for warning in warnings) <= 1

@@ -21,11 +21,7 @@ EVENTS = [
 
 
 def written(name, events):
-    transcript = FORMATS[name](out := io.StringIO(), "a.wav")
-    for event in events:
-        (transcript.word if isinstance(event, Word) else transcript.turn_end)(event)
-    transcript.finish()
-    return out.getvalue()
+    return FORMATS[name].render(events, "a.wav")
 
 
 def test_text():

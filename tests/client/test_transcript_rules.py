@@ -81,8 +81,8 @@ def test_times_are_right_after_an_hour():
 
 def test_supplied_silence_is_taken_off_the_clock():
     subject = transcriber()
-    subject.clock.stand_still(0.3, 0.8)
-    subject.clock.stand_still(1.0, np.inf)
+    subject.leave_out(0.3, 0.8)
+    subject.leave_out(1.0, np.inf)
     script = LEAD + "| _a . . . . . . . . | _b . . | _c"
     assert events(script, subject=subject) == [
         Word("a", 0.08, 0.3),

@@ -279,11 +279,7 @@ def test_subtitles_are_those_of_the_command(dictation):
     dictation.choose_file(TEXT_FILE)
     dictation.emit(READY, heard("", 0) | {"heard": words}, DONE)
     for name in ("srt", "vtt"):
-        writer = FORMATS[name](expected := io.StringIO(), "")
-        for event in events:
-            (writer.word if isinstance(event, Word) else writer.turn_end)(event)
-        writer.finish()
-        assert dictation.saved_text(name.upper()) == expected.getvalue()
+        assert dictation.saved_text(name.upper()) == FORMATS[name].render(events)
 
 
 def test_each_result_keeps_its_own_words_and_audio_until_it_is_cleared(dictation):

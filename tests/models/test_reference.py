@@ -24,6 +24,7 @@ from helpers import CASES, FRAMES, GREEDY, SPEECH, decibels, import_or_skip, ser
 from loading import load_lm
 from peers.references import load_checkpoint, reference_steps
 from random_models import write_moshi
+from recordings import mono_blocks
 
 moshi = import_or_skip("moshi")
 
@@ -69,7 +70,7 @@ def test_the_default_configurations_are_the_references():
 def thirty_seconds_of_speech():
     if path := os.environ.get("ANTIPHON_TEST_SPEECH"):
         with AudioFile(path) as file:
-            blocks, rates = zip(*file, strict=True)
+            blocks, rates = zip(*mono_blocks(file), strict=True)
         speech = soxr.resample(np.concatenate(blocks), rates[0], 24_000)
     else:
         speeds = np.linspace(0.7, 1.3, 10)

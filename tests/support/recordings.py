@@ -10,6 +10,8 @@ import numpy as np
 import soundfile
 import soxr
 
+from antiphon.audio.channels import Block, Mixer
+
 RATE = 24_000
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 # By extension: FFmpeg's format, a codec and a sample rate.
@@ -62,6 +64,12 @@ def silence(seconds):
 
 def names(digits):
     return [DIGITS[digit] for digit in digits]
+
+
+def mono_blocks(file):
+    """An `AudioFile`'s samples, a block at a time, each with its rate."""
+    mixer = Mixer()
+    return ((mixer.to_mono(b), b.rate) for b in file.blocks() if isinstance(b, Block))
 
 
 def stereo(left, right):

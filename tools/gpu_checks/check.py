@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from antiphon.audio.samples import to_samples
+from antiphon.audio.samples import to_channels
 from antiphon.frames import SAMPLE_RATE, Samples
 from antiphon.hosting.local import LocalServices
 
@@ -66,5 +66,5 @@ def read_wav(path: Path) -> Samples:
     """With no audio library, so it takes only the services' own format."""
     with contextlib.suppress(wave.Error, EOFError), wave.open(str(path)) as file:
         if file.getparams()[:3] == (1, 2, SAMPLE_RATE) and (data := file.readframes(-1)):
-            return to_samples(np.frombuffer(data, "<i2"))
+            return to_channels(np.frombuffer(data, "<i2")).ravel()
     raise Failed(f"{path} is not a 24 kHz mono 16-bit WAV file with samples in it")

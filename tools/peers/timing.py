@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from antiphon.audio.channels import Block, Mixer
 from antiphon.audio.files import AudioFile
 from antiphon.audio.framing import Framer
 from antiphon.frames import Samples
@@ -35,9 +36,10 @@ class Job:
 
     def rounds(self) -> Samples:
         """Audio [warm-up and timed frames, streams, 1920]. Each stream starts somewhere else."""
-        framer = Framer()
+        framer, mixer = Framer(), Mixer()
         with AudioFile(self.audio) as file:
-            frames = np.concatenate([framer.push(samples, rate) for samples, rate in file])
+            blocks = (block for block in file.blocks() if isinstance(block, Block))
+            frames = np.concatenate([framer.push(mixer.to_mono(b), b.rate) for b in blocks])
         index = np.arange(WARM_UP_FRAMES + self.frames)[:, None] + 13 * np.arange(self.streams)
         return frames[index % len(frames)]
 

@@ -1,7 +1,6 @@
 """`antiphon say` and `antiphon clone`: text to speech, and voices for it."""
 
 import contextlib
-import inspect
 import json
 import sys
 from collections.abc import Iterable
@@ -15,7 +14,7 @@ from typer import Argument, Context, Option
 from antiphon import FRAME_RATE, Chunk, InvalidInput, Session
 from antiphon.audio.files import open_for_reading
 from antiphon.audio.source import is_pipe
-from antiphon.calls.speech_call import check_text, speech_config
+from antiphon.calls.speech_call import SpeechOptions, check_text, speech_config
 from antiphon.options import check_speech_length
 from antiphon.printable import printable
 from antiphon.threads import run_blocking
@@ -28,7 +27,6 @@ from antiphon_cli.io.speech_preview import preview_locally, preview_on_server
 from antiphon_cli.io.terminal import note
 from antiphon_cli.io.text_input import read_text
 
-_SPEECH_OPTIONS = inspect.signature(speech_config).parameters
 _text_option = partial(Option, rich_help_panel="Text")
 _kyutai_option = partial(Option, rich_help_panel="Kyutai TTS")
 
@@ -97,9 +95,9 @@ def say(
     with contextlib.ExitStack() as stack:
         stack.callback(session.close)
         source = _read(stack, file) if text is None or text == STANDARD_STREAM else text
-        wording: dict[str, Any] = {name: context.params[name] for name in _SPEECH_OPTIONS}
+        wording: Any = {name: context.params[name] for name in SpeechOptions.__annotations__}
         if dry_run:
-            config = speech_config(**wording)
+            config = speech_config(wording)
             check_text(whole := _whole(source))
             pieces = (
                 preview_locally(model, config, whole)

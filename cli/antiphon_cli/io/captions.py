@@ -1,7 +1,6 @@
 """Writes what was spoken, and when, as subtitles or JSON."""
 
 import contextlib
-import io
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -49,11 +48,4 @@ def open_captions(path: Path, source: str, clean: bool) -> Iterator[Captions]:
         raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(formats)}")
     with atomic_file(path) as file:
         yield (captions := Captions(clean))
-        writer = format(text := io.StringIO(), source)
-        for event in captions.events():
-            if isinstance(event, Word):
-                writer.word(event)
-            else:
-                writer.turn_end(event)
-        writer.finish()
-        file.write(text.getvalue().encode())
+        file.write(format.render(captions.events(), source).encode())

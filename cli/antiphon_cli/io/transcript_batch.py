@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import IO
 
-from antiphon import AsyncSession, Error, TurnEnd, TurnRule, Word
+from antiphon import AsyncSession, Error, Marker, TurnRule
 from antiphon.audio.samples import Encoding
 from antiphon.calls.transcription_job import MOST_PARTS
 from antiphon.transcription.formats import Format, Text
@@ -188,11 +188,9 @@ class Batch:
             )
             try:
                 async for event in events:
-                    if isinstance(event, Word):
-                        transcript.word(event)
-                        on_word()
-                    elif isinstance(event, TurnEnd):
-                        transcript.turn_end(event)
+                    assert not isinstance(event, Marker)
+                    transcript.add(event)
+                    on_word()
                     out.flush()
             finally:
                 await events.aclose()

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import logging
 import os
 import tempfile
@@ -11,7 +12,7 @@ from typing import IO, Any, Self, TypeAlias
 
 import numpy as np
 
-from antiphon.audio.channels import Block, Mixer
+from antiphon.audio.channels import Block
 from antiphon.audio.containers import Container
 from antiphon.audio.framing import check_sample_rate
 from antiphon.audio.readers import Reader
@@ -39,7 +40,7 @@ def log_warning(message: str) -> None:
 
 
 class AudioFile:
-    """An open audio or video file. Iterating gives blocks of mono samples, each with its rate.
+    """An open audio or video file.
 
     Opening reads only the header. Reading warns once of damage, and once of tracks left out.
     """
@@ -73,12 +74,6 @@ class AudioFile:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def __iter__(self) -> Iterator[tuple[Samples, int]]:
-        mixer = Mixer()
-        for block in self.blocks():
-            if isinstance(block, Block):
-                yield mixer.to_mono(block), int(block.rate)
 
     def blocks(self) -> Iterator[Block | Skip]:
         """The channels' samples, and the skips that keep them on the file's clock."""
@@ -123,7 +118,7 @@ class AudioFile:
                     used, false_starts = 0, false_starts + 1
 
     def _open_next_file(self) -> bool:
-        if not ID3.match(self._reader.peek(LONGEST_SIGNATURE)):  # a tag may as well end a file
+        if not ID3.match(self._reader.peek(LONGEST_SIGNATURE)):  # a whole file can end in a tag
             self._note_damage()
         try:
             finished, self._container = self._container, self._open_container()
@@ -243,26 +238,18 @@ def open_for_reading(path: str | Path) -> IO[bytes]:
 
 
 def _gather(items: Iterator[Block | Skip], size: int) -> Iterator[Block | Skip]:
-    """Joins short blocks, as each costs a hand-over between threads."""
-    run: list[Block] = []
-    length = 0
+    """Joins short blocks up to `size` samples, as each costs a hand-over between threads."""
 
-    def joined() -> Iterator[Block]:
-        nonlocal length
-        if run:
-            block = Block(np.concatenate([block.samples for block in run], axis=1), run[0].rate)
-            run.clear()
-            length = 0
-            yield block
+    def form(item: Block | Skip) -> tuple[float, int] | None:
+        return (item.rate, len(item.samples)) if isinstance(item, Block) else None
 
-    for item in items:
-        if isinstance(item, Skip):
-            yield from joined()
-            yield item
-            continue
-        if run and (item.rate, len(item.samples)) != (run[0].rate, len(run[0].samples)):
-            yield from joined()
-        run.append(item)
-        if (length := length + item.samples.size) >= size:
-            yield from joined()
-    yield from joined()
+    for _, alike in itertools.groupby(items, form):
+        for first in alike:
+            if isinstance(first, Skip):
+                yield first
+                continue
+            run, length = [first.samples], first.samples.size
+            while length < size and isinstance(block := next(alike, None), Block):
+                run.append(block.samples)
+                length += block.samples.size
+            yield Block(np.concatenate(run, axis=1), first.rate)

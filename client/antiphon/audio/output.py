@@ -38,9 +38,8 @@ class OutputFormat:
         self._encoding: Encoding = encoding
         self._filter = None if rate == SAMPLE_RATE else _polyphase_filter(int(rate))
         self._hop = SAMPLE_RATE // math.gcd(int(rate), SAMPLE_RATE)
-        self._past = np.zeros(
-            0 if self._filter is None else len(self._filter) - self._hop, np.float32
-        )
+        overlap = 0 if self._filter is None else len(self._filter) - self._hop
+        self._past = np.zeros(overlap, np.float32)
 
     def convert(self, frame: Samples) -> bytes:
         if not len(frame):

@@ -1,4 +1,4 @@
-"""Turns the blocks of audio that callers pass into checked mono float32 samples."""
+"""Turns the blocks of audio that callers pass into checked float32 samples."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ Encoding: TypeAlias = Literal["pcm16", "mulaw", "alaw"]
 Bytes: TypeAlias = bytes | bytearray | memoryview
 
 TELEPHONE_RATE = 8000  # Hz
-_MAX_CHANNELS = 8
+_MAX_CHANNELS = 8  # of an array, whose other side is then taken to be time
 _INT16_SCALE = np.float32(1 / 32768)
 
 
@@ -23,8 +23,8 @@ def default_rate(encoding: Encoding) -> int:
     return SAMPLE_RATE if encoding == "pcm16" else TELEPHONE_RATE
 
 
-def to_samples(block: Any) -> Samples:
-    """A copy of a float or int16 array, with its channels averaged."""
+def to_channels(block: Any) -> Samples:
+    """A copy of a float or int16 array, as [channels, samples]."""
     try:
         array = np.asarray(block)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -38,11 +38,10 @@ def to_samples(block: Any) -> Samples:
         found = type(block).__name__ if array.dtype.kind in "OSU" else f"{array.dtype} samples"
         raise InvalidInput(f"audio must be float or int16 samples, or bytes, not {found}")
     if samples.ndim < 2 or samples.size == 0:
-        return samples.reshape(-1)
+        return samples.reshape(1, -1)
     if samples.ndim > 2 or min(samples.shape) > _MAX_CHANNELS:
         raise InvalidInput(f"audio must be [samples] or [samples, channels], not {array.shape}")
-    mono: Samples = samples.mean(axis=1 if samples.shape[1] <= _MAX_CHANNELS else 0)
-    return mono
+    return np.ascontiguousarray(samples.T if samples.shape[1] <= _MAX_CHANNELS else samples)
 
 
 def check_range(samples: Any, subject: str = "the audio") -> None:
@@ -68,14 +67,15 @@ class BlockReader:
         self._odd_byte = b""
 
     def read(self, block: Any) -> Samples:
+        """The block's samples, as [channels, samples]. Bytes are mono."""
         if not isinstance(block, Bytes):
-            return to_samples(block)
+            return to_channels(block)
         if self._encoding != "pcm16":
-            return g711_table(self._encoding)[np.frombuffer(bytes(block), dtype=np.uint8)]
+            return g711_table(self._encoding)[np.frombuffer(bytes(block), dtype=np.uint8)][None]
         data = self._odd_byte + bytes(block)
         self._odd_byte = data[len(data) & ~1 :]
         samples: Samples = np.frombuffer(data, dtype="<i2", count=len(data) // 2) * _INT16_SCALE
-        return samples
+        return samples[None]
 
     def finish(self) -> None:
         if self._odd_byte:
@@ -90,4 +90,4 @@ def g711_table(encoding: Encoding) -> Samples:
     decoder: Any = av.CodecContext.create(f"pcm_{encoding}", "r")
     decoder.sample_rate, decoder.layout = 8000, "mono"
     (frame,) = decoder.decode(av.Packet(bytes(range(256))))
-    return to_samples(frame.to_ndarray()[0])
+    return to_channels(frame.to_ndarray()).ravel()

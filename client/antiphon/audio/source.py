@@ -9,7 +9,6 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from antiphon.audio.channels import Block, ChannelPicker, Mixer
@@ -28,8 +27,6 @@ from antiphon.threads import iterate
 Audio: TypeAlias = (
     str | os.PathLike[str] | IO[bytes] | Bytes | NDArray[Any] | Iterable[Any] | AsyncIterable[Any]
 )
-
-_MOST_CHANNELS = 8  # of an array, whose other side is then taken to be time
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +128,7 @@ class AudioSource:
             raise InvalidInput("the audio is empty")
 
     async def blocks(self) -> AsyncGenerator[Block | Skip | Marker, None]:
-        """In place of the frames: the audio with its channels apart, for other sources to take."""
+        """The audio with its channels still apart. Read either this or the frames, not both."""
         async with contextlib.aclosing(iterate(self._items)) as items:
             async for item in items:
                 yield item if isinstance(item, Marker | Skip) else self._checked(item)
@@ -150,10 +147,7 @@ class AudioSource:
                 "out --raw"
             )
         self._is_at_start = False
-        array = _channels_first(item)
-        if array is None:
-            return Block(self._reader.read(item)[None], self._rate)
-        return Block(self._reader.read(array.reshape(-1)).reshape(array.shape), self._rate)
+        return Block(self._reader.read(item), self._rate)
 
     def _file_blocks(self, source: Any) -> Iterator[Block | Skip]:
         with AudioFile(source, self.recording.track, self.recording.on_warning) as file:
@@ -181,16 +175,3 @@ def _is_one_block(pcm: object) -> bool:
     if isinstance(pcm, list | tuple):
         return bool(pcm) and isinstance(pcm[0], numbers.Number)
     return isinstance(pcm, Bytes) or hasattr(pcm, "__array__")
-
-
-def _channels_first(block: Any) -> NDArray[Any] | None:
-    """A block as [channels, samples], if it is an array that has channels."""
-    if isinstance(block, Bytes):
-        return None
-    try:
-        array = np.asarray(block)
-    except (TypeError, ValueError, RuntimeError):  # `BlockReader` says what is wrong with it
-        return None
-    if array.ndim != 2 or not 0 < min(array.shape) <= _MOST_CHANNELS:
-        return None
-    return array.T if array.shape[1] <= _MOST_CHANNELS else array

@@ -1,6 +1,7 @@
 """A call that takes audio: microphone -> Encode -> Generate -> Decode -> speaker."""
 
 import contextlib
+import copy
 import itertools
 from collections import defaultdict
 from collections.abc import AsyncGenerator
@@ -62,7 +63,7 @@ class AudioCall:
         self, pipeline: Pipeline, codec: Connector, lm: Route, options: AudioCallOptions
     ) -> None:
         self._pipeline, self._codec, self._route, self._options = pipeline, codec, lm, options
-        self._info = lm.info
+        self._info, listener = lm.info, options.listener
         self._forcer = options.controls and TextForcer(pipeline, options.controls, lm)
         self._listener: GenerateStream | None = None  # until it has ended
         self._decoder: DecodeStream | None = None
@@ -72,23 +73,15 @@ class AudioCall:
         self._delivered = 0
         self._has_all_audio = False
         # Frames of silence that are encoded before the caller's, for the listener alone.
-        self._prefix = (
-            options.listener.route.info.transcription.prefix_frames if options.listener else 0
-        )
+        self._prefix = listener.route.info.transcription.prefix_frames if listener else 0
 
     async def open(self) -> None:
         """Takes a slot for each stream, the LMs' first as they are the scarcest."""
-        pipeline, info, options, config = (
-            self._pipeline,
-            self._info,
-            self._options,
-            GenerateConfig(),
-        )
-        config.CopyFrom(options.config)
+        pipeline, info, options = self._pipeline, self._info, self._options
+        config = copy.deepcopy(options.config)
         if options.persona:
-            config.persona.CopyFrom(
-                await options.persona.message(info, self._codec, pipeline.call_id)
-            )
+            persona = await options.persona.message(info, self._codec, pipeline.call_id)
+            config.persona.CopyFrom(persona)
         if self._forcer:
             await self._forcer.wait_for_first_text()
             if (token := self._force(caller_is_talking=False)) is not None:
@@ -111,8 +104,9 @@ class AudioCall:
         """Starts the input, and yields the chunks. A one-way call has no feeder."""
         pipeline, options, indices = self._pipeline, self._options, itertools.count()
         if feeder:
-            self._feeder = feeder
-            pipeline.start(self._encoder.send_all(self._noting_talk(feeder)))
+            self._feeder, frames = feeder, feeder.frames(options.max_frames)
+            frames = self._noting_talk(frames) if self._info.output_codebooks else frames
+            pipeline.start(self._encoder.send_all(frames))
         else:
             pipeline.start(self._send_empty_frames())
         async for frame in pipeline.results():
@@ -133,21 +127,18 @@ class AudioCall:
             if is_cut:
                 return
 
-    def _noting_talk(self, feeder: Feeder) -> AsyncGenerator[Samples, None]:
-        frames, activity = feeder.frames(self._options.max_frames), ActivityDetector()
-
-        async def noted() -> AsyncGenerator[Samples, None]:
-            indices = itertools.count(-self._prefix)
-            async with contextlib.aclosing(frames):
-                async for samples in frames:
-                    index = next(indices)
-                    if activity.push(samples):  # which the prefix of silence never is
-                        self._frames[index].caller_is_talking = True
-                        if controls := self._options.controls:
-                            controls.frames_talked += 1
-                    yield samples
-
-        return noted() if self._info.output_codebooks else frames
+    async def _noting_talk(
+        self, frames: AsyncGenerator[Samples, None]
+    ) -> AsyncGenerator[Samples, None]:
+        activity, indices = ActivityDetector(), itertools.count(-self._prefix)
+        async with contextlib.aclosing(frames):
+            async for samples in frames:
+                index = next(indices)
+                if activity.push(samples):  # never in the silent prefix, where the index is below 0
+                    self._frames[index].caller_is_talking = True
+                    if controls := self._options.controls:
+                        controls.frames_talked += 1
+                yield samples
 
     async def _send_empty_frames(self) -> None:
         """A one-way call's frames only set the model's pace."""

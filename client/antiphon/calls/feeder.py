@@ -75,7 +75,7 @@ class MarkerFeeder(Feeder):
         super().__init__(lm, self._audio_and_silence(), stt)
         self._source = source
         self._transcriber = transcriber
-        transcriber.clock.timeline = source.timeline
+        transcriber.recording = source.timeline
         self._sent = 0  # frames
         self._supplied = 0.0  # seconds of silence among them
 
@@ -102,7 +102,7 @@ class MarkerFeeder(Feeder):
             else:
                 self._sent += 1
                 yield item
-        self._transcriber.clock.stand_still(self._heard, math.inf)
+        self._transcriber.leave_out(self._heard, math.inf)
         for frame in self._source.flush():
             yield frame
 
@@ -121,6 +121,6 @@ class MarkerFeeder(Feeder):
         missing = max(0, self._transcriber.frames_for_markers - self._sent - len(rest))
         self._sent += len(rest) + missing
         start, end = self._heard, self._sent / FRAME_RATE
-        self._transcriber.clock.stand_still(start, end)
+        self._transcriber.leave_out(start, end)
         self._supplied += end - start
         return [*rest, *silence(missing)]

@@ -96,7 +96,7 @@ class TextForcer:
             while True:
                 self._has_text.clear()
                 for text in self._controls.texts:
-                    if text.tokens is None and not text.is_over:
+                    if text.tokens is None and not text.injection.is_over:
                         text.tokens = deque(await self._pace(text.injection.text))
                     self._is_paced.set()
                 await self._has_text.wait()

@@ -1,20 +1,20 @@
 """Makes the calls of one transcription: a single one, or one for each channel or part."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import NamedTuple
 
 from antiphon.audio.source import AudioSource
 from antiphon.calls.audio_call import AudioCall, AudioCallOptions
+from antiphon.calls.context import CallContext
 from antiphon.calls.feeder import MarkerFeeder
-from antiphon.calls.pipeline import Pipeline
 from antiphon.errors import Busy
 from antiphon.results import Chunk, Event
 from antiphon.transcription.transcriber import Transcriber
 from antiphon.transcription.turns import TurnRule
 from antiphon.transport.priority import Priority
-from antiphon.transport.replicas import Connector
 from antiphon.transport.routing import Route
 
 
@@ -32,17 +32,17 @@ class Recognizer:
 
     def __init__(
         self,
-        codec: Connector,
+        context: CallContext,
+        call_id: str,
         lm: Route,
         options: AudioCallOptions,
         turns: TurnRule | bool | None,
-        new_pipeline: Callable[[Priority], Pipeline],
     ) -> None:
         Transcriber.for_model(lm.info, turns)  # which refuses what the model cannot do
         self.slots = lm.info.slots.total  # of one replica
         self.max_frames = options.max_frames
-        self.new_pipeline = new_pipeline
-        self._codec = codec
+        self.new_pipeline = partial(context.new_pipeline, call_id)
+        self._context = context
         self._lm = lm
         self._options = options
         self._turns = turns
@@ -65,7 +65,8 @@ class Recognizer:
     async def _open(self, stack: AsyncExitStack, priority: Priority) -> AudioCall:
         async with AsyncExitStack() as opening:
             pipeline = await opening.enter_async_context(self.new_pipeline(priority))
-            await (call := AudioCall(pipeline, self._codec, self._lm, self._options)).open()
+            call = AudioCall(pipeline, await self._context.codec(), self._lm, self._options)
+            await call.open()
             self._open_calls += 1
             stack.callback(self._count_end)
             stack.push_async_exit(opening.pop_all())

@@ -6,7 +6,8 @@ from typing import Any, TypedDict
 
 from antiphon.calls.cloning import HeldVoice
 from antiphon.calls.persona import Persona
-from antiphon.options import checked_integer, checked_number, checked_temperature
+from antiphon.errors import InvalidInput
+from antiphon.options import check_keywords, checked_integer, checked_number
 from antiphon.v1 import lm_pb2
 from antiphon.v1.speech_pb2 import SpeakConfig, Speech
 from antiphon.voices import names_a_file
@@ -36,8 +37,7 @@ class SessionOptions:
     """`CallOptions` that have been checked, as the calls' configurations."""
 
     def __init__(self, given: CallOptions) -> None:
-        if unknown := given.keys() - CallOptions.__annotations__.keys():
-            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        check_keywords(given, CallOptions)
         self.given = given
         self._sampling = {
             field.name: _checked(field, given.get(field.name))
@@ -84,5 +84,7 @@ class SessionOptions:
 def _checked(field: Any, value: Any) -> Any:
     if field.type != field.TYPE_FLOAT:
         return checked_integer(field.name, value)
-    check = checked_temperature if field.name.endswith("temperature") else checked_number
-    return check(field.name, value)
+    number = checked_number(field.name, value)
+    if field.name.endswith("temperature") and number and number < 0:
+        raise InvalidInput(f"{field.name} must be a finite number and not negative, not {value!r}")
+    return number

@@ -3,7 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 import numpy as np
 
@@ -14,7 +14,13 @@ from antiphon.calls.needs import need_of
 from antiphon.calls.speak_stream import SpeakStream, check_speaks_text
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_RATE, Samples
-from antiphon.options import check_speech_length, checked_integer, checked_number, checked_text
+from antiphon.options import (
+    check_keywords,
+    check_speech_length,
+    checked_integer,
+    checked_number,
+    checked_text,
+)
 from antiphon.results import Chunk, Word
 from antiphon.threads import iterate
 from antiphon.transport.priority import Priority
@@ -22,6 +28,19 @@ from antiphon.v1.common_pb2 import CodeFrame
 from antiphon.v1.speech_pb2 import SpeakConfig, SpokenFrame
 
 Text: TypeAlias = str | Iterable[str] | AsyncIterable[str]
+
+
+class SpeechOptions(TypedDict, total=False):
+    """The keyword arguments of `speak` that go to the model. None is the model's default."""
+
+    steps: int | None  # of Pocket TTS's flow head; more take longer, and may sound better
+    spell_numbers: bool  # False leaves English numbers, prices, times and dates as they are written
+    clean: bool  # False leaves in Markdown's marks, emoji and control codes
+    language: str | None  # the text's, such as "cs", if it is not the model's own
+    guidance: float | None  # how strongly Kyutai TTS keeps to its voice
+    padding_bonus: float | None  # slows Kyutai TTS, or if negative, speeds it up; -2 to 2 is usual
+    codebooks: int | None  # how many Kyutai TTS generates; fewer are faster, and sound worse
+    second_voice: str | None  # the other voice of a dialogue, where `<turn/>` changes the speaker
 
 
 def check_text(text: Text) -> None:
@@ -36,27 +55,17 @@ def check_text(text: Text) -> None:
             raise InvalidInput("the text is empty")
 
 
-def speech_config(
-    *,
-    steps: int | None = None,
-    spell_numbers: bool = True,
-    clean: bool = True,
-    language: str | None = None,
-    guidance: float | None = None,
-    padding_bonus: float | None = None,
-    codebooks: int | None = None,
-    second_voice: str | None = None,
-) -> SpeakConfig:
-    """The options of `AsyncSession.speak` that go to the model."""
+def speech_config(options: SpeechOptions) -> SpeakConfig:
+    check_keywords(options, SpeechOptions)
     return SpeakConfig(
-        steps=checked_integer("steps", steps, least=1),
-        keep_digits=not spell_numbers,
-        keep_markup=not clean,
-        language=checked_text("language", language or ""),
-        guidance=checked_number("guidance", guidance),
-        padding_bonus=checked_number("padding_bonus", padding_bonus),
-        codebooks=checked_integer("codebooks", codebooks, least=1),
-        second_voice=checked_text("second_voice", second_voice or ""),
+        steps=checked_integer("steps", options.get("steps"), least=1),
+        keep_digits=not options.get("spell_numbers", True),
+        keep_markup=not options.get("clean", True),
+        language=checked_text("language", options.get("language") or ""),
+        guidance=checked_number("guidance", options.get("guidance")),
+        padding_bonus=checked_number("padding_bonus", options.get("padding_bonus")),
+        codebooks=checked_integer("codebooks", options.get("codebooks"), least=1),
+        second_voice=checked_text("second_voice", options.get("second_voice") or ""),
     )
 
 
@@ -80,7 +89,8 @@ async def speak(
     held_voice = options.held_voice
     if (name := options.voice_name(lm.info.speech)) is not None:
         config.voice_name, held_voice = name, None
-    spoken: deque[SpokenFrame | None] = deque()  # that are being decoded; None is not heard
+    # The frames at the decoder. None stands for one of the voice's, which only primes it.
+    spoken: deque[SpokenFrame | None] = deque()
 
     def decode(frame: SpokenFrame) -> None:
         for start in range(0, len(frame.lead_in), codebooks or 1):

@@ -51,10 +51,8 @@ class StreamCall:
             feeder = Feeder(lm.info, source.frames()) if source else None
             if listener and source:
                 feeder = MarkerFeeder(lm.info, source, listener.transcriber, listener.route.info)
-            config, persona = (
-                options.generate_config(not source),
-                await context.persona_for(lm.info),
-            )
+            config = options.generate_config(one_way=not source)
+            persona = await context.persona_for(lm.info)
             own = AudioCallOptions(
                 config, persona, options.max_frames, controls, self.output, listener
             )

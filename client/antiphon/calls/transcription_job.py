@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
-from functools import partial
+from typing import TypedDict
 
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm, is_stored
@@ -14,27 +14,35 @@ from antiphon.calls.parallel_parts import hear_in_parts
 from antiphon.calls.recognizer import Progress, Recognizer
 from antiphon.calls.split_channels import Merger, checked_names, live_channels, stored_channels
 from antiphon.errors import InvalidInput
+from antiphon.options import check_keywords
 from antiphon.results import Heard
 from antiphon.transcription.turns import TurnRule
 from antiphon.transport.priority import Priority
+from antiphon.wire.metadata import checked_call_id
 
 USUAL_PARTS = 16  # at once
 MOST_PARTS = 256
 
 
+class TranscribeOptions(TypedDict, total=False):
+    """The keyword arguments that `transcribe` and `transcribe_frames` share."""
+
+    encoding: Encoding  # of audio that is given as bytes; "pcm16" by default
+    turns: TurnRule | bool | None  # True is the default rule; unset, on if there are pause heads
+    split: bool | Sequence[str]  # True, or their names, to take each channel as a speaker
+    parallel: bool | int  # cuts a recording into parts, and runs this many at once; True is 16
+    bulk: bool | None  # yields to live calls, and queues; unset, files and whole arrays do
+    model: str | None
+    id: str | None
+
+
 class TranscriptionJob:
     """Checks its arguments on construction, before any service is asked for anything."""
 
-    def __init__(
-        self,
-        pcm: Pcm,
-        sample_rate: float | None,
-        encoding: Encoding,
-        *,
-        split: bool | Sequence[str],
-        parallel: bool | int,
-        bulk: bool | None,
-    ) -> None:
+    def __init__(self, pcm: Pcm, sample_rate: float | None, options: TranscribeOptions) -> None:
+        check_keywords(options, TranscribeOptions)
+        split, parallel = options.get("split", False), options.get("parallel", False)
+        encoding, bulk = options.get("encoding", "pcm16"), options.get("bulk")
         if not isinstance(parallel, int) or not 0 <= parallel <= MOST_PARTS:
             raise InvalidInput(
                 f"parallel must be True, or up to {MOST_PARTS} parts at once, not {parallel!r}"
@@ -48,15 +56,14 @@ class TranscriptionJob:
         self._is_stored = is_stored(pcm)
         in_bulk = True if bulk is None and self._parts > 1 else bulk
         self._priority = priority_of(self._source.recording.audio, in_bulk)
+        self._turns, self._model = options.get("turns"), options.get("model")
+        self._call_id = checked_call_id(options.get("id"))
 
-    async def run(
-        self, context: CallContext, turns: TurnRule | bool | None, model: str | None, call_id: str
-    ) -> AsyncGenerator[Heard, None]:
-        lm, options = await context.route(need_of("transcribe", model)), context.options
+    async def run(self, context: CallContext) -> AsyncGenerator[Heard, None]:
+        lm, options = await context.route(need_of("transcribe", self._model)), context.options
         persona = await context.persona_for(lm.info)
         shared = AudioCallOptions(options.transcribe_config(), persona, options.max_frames)
-        new_pipeline = partial(context.new_pipeline, call_id)
-        recognizer = Recognizer(await context.codec(), lm, shared, turns, new_pipeline)
+        recognizer = Recognizer(context, self._call_id, lm, shared, self._turns)
         async with contextlib.aclosing(self._hear(recognizer)) as reports:
             async for chunk, events, seconds, _ in reports:
                 yield Heard(chunk, events, seconds)
@@ -88,6 +95,5 @@ class TranscriptionJob:
                 else:  # a channel that queued for a slot would hold up those that have one
                     call = recognizer.hear(source, Priority.LIVE)
                 pipeline.start(merger.follow(index, call, pipeline))
-            async with contextlib.aclosing(pipeline.results()) as results:
-                async for progress in results:
-                    yield progress
+            async for progress in pipeline.results():
+                yield progress

@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 from antiphon.errors import InvalidInput
 from antiphon.hosting.models import LocalModels
@@ -17,8 +17,17 @@ from antiphon.transport.services import CODEC, LM, ServiceKind
 Models: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
+class Connection(TypedDict, total=False):
+    """How any client reaches its services. `AsyncSession` describes each."""
+
+    model: Models | None
+    token: str | None
+    tls: Tls | bool | None
+    resume_timeout: float | None
+
+
 class Deployment:
-    """The services at given addresses, or, given models, its own, started when first needed."""
+    """A client's services: those at given addresses, or child processes that start on first use."""
 
     def __init__(
         self,
@@ -71,7 +80,7 @@ class Deployment:
             raise
         finally:
             self._starters -= 1
-        if not self._replicas:  # nothing would replace one of these, so calls keep no history
+        if not self._replicas:  # a child has no replica to resume on, so the timeout is 0
             self._connect({kind: addresses[kind.name] for kind in self._kinds}, Security(), 0)
 
     async def close(self) -> None:

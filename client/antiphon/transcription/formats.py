@@ -1,8 +1,10 @@
 """Writes a transcript as its events arrive."""
 
 import html
+import io
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import IO, ClassVar, Literal, TypeAlias
 
@@ -24,14 +26,20 @@ class Format(ABC):
         self._source = source
         self.begin()
 
+    @classmethod
+    def render(cls, events: Iterable[Word | TurnEnd], source: str = "") -> str:
+        """A whole transcript."""
+        transcript = cls(out := io.StringIO(), source)
+        for event in events:
+            transcript.add(event)
+        transcript.finish()
+        return out.getvalue()
+
     def begin(self) -> None:  # noqa: B027
         """Writes what comes before the first event."""
 
     @abstractmethod
-    def word(self, word: Word) -> None: ...
-
-    @abstractmethod
-    def turn_end(self, turn_end: TurnEnd) -> None: ...
+    def add(self, event: Word | TurnEnd) -> None: ...
 
     def finish(self) -> None:  # noqa: B027
         """Writes what comes after the last event, even if the audio was cut short."""
@@ -46,16 +54,14 @@ class Text(Format):
         self._in_line = False
         self._phrases = SpeakerCues(PhraseBuilder)
 
-    def word(self, word: Word) -> None:
-        if speaker_of(word) is None:
-            self._out.write(" " * self._in_line + printable(word.text))
+    def add(self, event: Word | TurnEnd) -> None:
+        if speaker_of(event) is not None:
+            self._write(self._phrases.push(event))
+        elif isinstance(event, Word):
+            self._out.write(" " * self._in_line + printable(event.text))
             self._in_line = True
         else:
-            self._write(self._phrases.push(word))
-
-    def turn_end(self, turn_end: TurnEnd) -> None:
-        self._phrases.end_turn(turn_end)
-        self._end_line()
+            self._end_line()
 
     def finish(self) -> None:
         self._write(self._phrases.finish())
@@ -82,17 +88,16 @@ class Json(Format):
         self._turn_ends: list[object] = []
         self._out.write(f'{{"file": {json.dumps(self._source)}, "words": [')
 
-    def word(self, word: Word) -> None:
-        self._out.write(", " * self._has_words + json.dumps(asdict(word)))
-        self._has_words = True
-        if speaker_of(word) is None:
-            self._texts.append(word.text)
+    def add(self, event: Word | TurnEnd) -> None:
+        if is_labelled := speaker_of(event) is not None:
+            self._lines += map(_line, self._phrases.push(event))
+        elif isinstance(event, Word):
+            self._texts.append(event.text)
+        if isinstance(event, Word):
+            self._out.write(", " * self._has_words + json.dumps(asdict(event)))
+            self._has_words = True
         else:
-            self._lines += map(_line, self._phrases.push(word))
-
-    def turn_end(self, turn_end: TurnEnd) -> None:
-        self._phrases.end_turn(turn_end)
-        self._turn_ends.append(turn_end.time if speaker_of(turn_end) is None else asdict(turn_end))
+            self._turn_ends.append(asdict(event) if is_labelled else event.time)
 
     def finish(self) -> None:
         self._lines += map(_line, self._phrases.finish())
@@ -105,13 +110,8 @@ class JsonLines(Format):
 
     suffix = ".jsonl"
 
-    def word(self, word: Word) -> None:
-        self._write("word", word)
-
-    def turn_end(self, turn_end: TurnEnd) -> None:
-        self._write("turn_end", turn_end)
-
-    def _write(self, kind: str, event: Word | TurnEnd) -> None:
+    def add(self, event: Word | TurnEnd) -> None:
+        kind = "word" if isinstance(event, Word) else "turn_end"
         self._out.write(json.dumps({"file": self._source, "type": kind, **asdict(event)}) + "\n")
 
 
@@ -132,11 +132,8 @@ class Subtitles(Format):
     def name(self, speaker: str) -> str:
         """What goes before the text of a speaker's cue."""
 
-    def word(self, word: Word) -> None:
-        self._write(self._cues.push(word))
-
-    def turn_end(self, turn_end: TurnEnd) -> None:
-        self._cues.end_turn(turn_end)
+    def add(self, event: Word | TurnEnd) -> None:
+        self._write(self._cues.push(event))
 
     def finish(self) -> None:
         self._write(self._cues.finish())
@@ -144,12 +141,10 @@ class Subtitles(Format):
     def _write(self, cues: list[Cue]) -> None:
         for cue in cues:
             self._count += 1
-            times = " --> ".join(
-                timestamp(time, self.decimal_mark) for time in (cue.start, cue.end)
-            )
+            start, end = (timestamp(time, self.decimal_mark) for time in (cue.start, cue.end))
             text = "\n".join(self.escape(printable(line)) for line in cue.lines)
             name = "" if cue.speaker is None else self.name(self.escape(printable(cue.speaker)))
-            self._out.write(f"{self._count}\n{times}\n{name}{text}\n\n")
+            self._out.write(f"{self._count}\n{start} --> {end}\n{name}{text}\n\n")
 
 
 class Srt(Subtitles):

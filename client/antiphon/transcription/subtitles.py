@@ -98,17 +98,16 @@ class SpeakerCues:
         self._builders: dict[str | None, CueBuilder] = {}
         self._waiting: list[Cue] = []
 
-    def push(self, word: Word) -> list[Cue]:
-        """Adds a word, and gives the cues that nothing can come before any more."""
-        if (speaker := speaker_of(word)) not in self._builders:
+    def push(self, event: Word | TurnEnd) -> list[Cue]:
+        """Adds an event, and gives the cues that nothing can come before any more."""
+        if (speaker := speaker_of(event)) not in self._builders:
             self._builders[speaker] = self._builder(speaker)
-        ended = self._builders[speaker].push(word)
-        paused = [other for other in self._builders.values() if other.has_paused(word.start)]
+        if isinstance(event, TurnEnd):
+            self._builders[speaker].end_turn()
+            return []
+        ended = self._builders[speaker].push(event)
+        paused = [other for other in self._builders.values() if other.has_paused(event.start)]
         return self._release([ended, *(other.finish() for other in paused)])
-
-    def end_turn(self, turn_end: TurnEnd) -> None:
-        if builder := self._builders.get(speaker_of(turn_end)):
-            builder.end_turn()
 
     def finish(self) -> list[Cue]:
         return self._release([builder.finish() for builder in self._builders.values()])

@@ -5,10 +5,10 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
+from antiphon.audio.timeline import Timeline
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_RATE, frames_covering
 from antiphon.results import Chunk, Event, Marker, TurnEnd, Word
-from antiphon.transcription.clock import Clock
 from antiphon.transcription.turns import Pause, TurnDetector, TurnRule, choose_rule
 from antiphon.transcription.words import WordBuilder
 from antiphon.v1.lm_pb2 import LmServiceGetInfoResponse, Transcription
@@ -32,10 +32,11 @@ class Transcriber:
     """
 
     def __init__(self, model: Transcription, turn_rule: TurnRule | None) -> None:
-        self.clock = Clock()
-        self.flush_frames = model.flush_frames
+        self.recording = Timeline()  # from the caller's samples to the clock of their file
         self.seconds = 0.0  # of the caller's audio, transcribed so far
+        self._supplied = Timeline()  # from what the model heard to the caller's samples
         self._delay = model.delay_seconds
+        self._flush_frames = model.flush_frames
         self._words = WordBuilder(model.padding_token, model.boundary_token)
         self._turns = turn_rule and TurnDetector(turn_rule)
         self._waiting: list[_PendingEvent] = []
@@ -50,6 +51,10 @@ class Transcriber:
                 f"{lm.model} is not a speech-to-text model; serve one, such as kyutai/stt-1b-en_fr"
             )
         return cls(lm.transcription, choose_rule(turns, lm))
+
+    def leave_out(self, start: float, end: float) -> None:
+        """Says that between these seconds, the model heard silence that the client had added."""
+        self._supplied.skip(start, start - end)
 
     def expect(self, marker: Marker, heard: float) -> None:
         """Registers a marker that comes after `heard` seconds of the model's input."""
@@ -69,7 +74,7 @@ class Transcriber:
     def push(self, chunk: Chunk) -> list[Event]:
         assert chunk.text_token is not None
         frame, self._frames = chunk.index, chunk.index + 1
-        self.seconds = self.clock.read(frame / FRAME_RATE - self._delay)
+        self.seconds = self._callers_time(frame / FRAME_RATE - self._delay)
         if self._turns and (pause := self._turns.push(frame, chunk.pause.tolist())):
             self._wait(pause, pause.first_frame)
         events = self._heard(self._words.push(frame, chunk.text_token, chunk.text, self.seconds))
@@ -77,12 +82,15 @@ class Transcriber:
 
     def finish(self) -> list[Event]:
         """Ends the transcript, and returns the last word and any events that were waiting."""
-        self.seconds = self.clock.read(self._frames / FRAME_RATE - self._delay)
+        self.seconds = self._callers_time(self._frames / FRAME_RATE - self._delay)
         return self._heard(self._words.end(self.seconds)) + self._release(math.inf)
 
+    def _callers_time(self, heard: float) -> float:
+        return round(self.recording.read(self._supplied.read(heard)), 3)
+
     def _wait(self, subject: Marker | Pause, frames_before: int) -> None:
-        time = self.clock.read(frames_before / FRAME_RATE)
-        waiting = _PendingEvent(frames_before + self.flush_frames - 1, time, subject)
+        time = self._callers_time(frames_before / FRAME_RATE)
+        waiting = _PendingEvent(frames_before + self._flush_frames - 1, time, subject)
         bisect.insort(self._waiting, waiting, key=lambda other: other.due)
 
     def _heard(self, words: list[Word]) -> list[Event]:

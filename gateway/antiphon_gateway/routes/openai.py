@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import io
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -12,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from antiphon import Busy, Error, InvalidInput, Word
-from antiphon.transcription.formats import FORMATS
+from antiphon.transcription.formats import FORMATS, Text
 from antiphon.transcription.subtitles import SpeakerCues
 from antiphon_gateway.backend import (
     Backend,
@@ -82,7 +81,7 @@ async def transcriptions(request: web.Request, backend: Backend) -> web.StreamRe
         *found, seconds = [result async for result in results]
     words = [word for word in found if isinstance(word, Word)]
     is_split = any(map(speaker_field, words))
-    text = _written(words, "text").strip() if is_split else " ".join(word.text for word in words)
+    text = Text.render(words).strip() if is_split else " ".join(word.text for word in words)
     if shape == "json":
         return web.json_response({"text": text})
     if shape == "verbose_json":
@@ -95,7 +94,7 @@ async def transcriptions(request: web.Request, backend: Backend) -> web.StreamRe
             body | {"duration": seconds} | _timings(words, wanted, temperature or 0)
         )
     content_type = "text/vtt" if shape == "vtt" else "text/plain"
-    return web.Response(text=_written(words, shape), content_type=content_type)
+    return web.Response(text=FORMATS[shape].render(words), content_type=content_type)
 
 
 async def speech(request: web.Request, backend: Backend) -> web.StreamResponse:
@@ -127,14 +126,6 @@ def _granularities(form: Any) -> list[str]:
     if not set(wanted) <= {"word", "segment"}:
         raise InvalidInput("timestamp_granularities must be word, segment or both")
     return wanted or ["segment"]
-
-
-def _written(words: list[Word], shape: Any) -> str:
-    writer = FORMATS[shape](written := io.StringIO(), "")
-    for word in words:
-        writer.word(word)
-    writer.finish()
-    return written.getvalue()
 
 
 def _timings(words: list[Word], wanted: list[str], temperature: float) -> dict[str, Any]:

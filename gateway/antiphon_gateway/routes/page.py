@@ -215,7 +215,7 @@ class _LiveCall:
     async def _converse(self, call: AsyncCall) -> None:
         async with call:
             async for chunk in call:
-                self._unsaid = [one for one in self._unsaid if one.state in ("waiting", "speaking")]
+                self._unsaid = [one for one in self._unsaid if not one.is_over]
                 await self._send_chunk(chunk, heard=_words(chunk.heard), unsaid=len(self._unsaid))
 
     async def _speak(self, session: AsyncSession, text: str) -> None:

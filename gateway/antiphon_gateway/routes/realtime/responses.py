@@ -40,7 +40,7 @@ class _Response:
 
     @property
     def has_text_left(self) -> bool:
-        return self.injection is not None and self.injection.state in ("waiting", "speaking")
+        return self.injection is not None and not self.injection.is_over
 
     def describe(self, status: str, details: Json | None, *output: Json) -> Json:
         usage = {  # which clients require; a frame is the nearest thing to a token
@@ -111,7 +111,7 @@ class Responses:
 
     def end(self) -> None:
         """Ends any active response, as the model has fallen silent."""
-        if self._active and self._active.injection and self._active.injection.cancelled:
+        if self._active and self._active.injection and self._active.injection.state == "cancelled":
             self._close("cancelled", {"reason": "turn_detected"})
         else:
             self._close("completed")
