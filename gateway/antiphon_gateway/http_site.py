@@ -75,9 +75,6 @@ class Site:
         self.is_ready = False
         self._stopping.set()
 
-    async def update_metrics(self) -> None:
-        """Does nothing, as this process's own are always current."""
-
     async def _close_silent_connections(self, runner: web.AppRunner) -> None:
         """Closes each connection whose first header has not come in time."""
         timeout, loop = self._settings.request_timeout, asyncio.get_running_loop()

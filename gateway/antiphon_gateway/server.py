@@ -31,7 +31,7 @@ async def serve(settings: GatewaySettings, on_ready: Callable[[str], None]) -> N
                 server.registry,
                 is_live=lambda: True,
                 is_ready=lambda: server.is_ready,
-                update_metrics=server.update_metrics,
+                update_metrics=server.update_metrics if isinstance(server, Workers) else None,
             )
             await stack.enter_async_context(probes)
         scheme = "https" if settings.tls_cert else "http"

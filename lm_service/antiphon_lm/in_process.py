@@ -15,27 +15,22 @@ from antiphon.wire.stream import Link, Sink
 from antiphon_runtime.serving.service import Service
 
 
-class ThisProcess:
-    """Takes the place of the LM's `Replicas`, with this process as the only replica."""
+class ThisProcess(Server):
+    """The LM's only replica, and so also the `Connector` that chooses it."""
 
     resume_timeout = 0.0
 
     def __init__(self, service: Service) -> None:
-        self._server = _LocalServer(service)
+        super().__init__(LM, "this process", "this process", Security())
+        self.info = service.describe()
+        self._service = service
 
     async def connect(
         self, use: Callable[[Server], Awaitable[Result]], leaving: Server | None = None
     ) -> Result:
         if leaving:
             raise Unavailable("a Converse stream cannot move")
-        return await use(self._server)
-
-
-class _LocalServer(Server):
-    def __init__(self, service: Service) -> None:
-        super().__init__(LM, "this process", "this process", Security())
-        self.info = service.describe()
-        self._service = service
+        return await use(self)
 
     def open(self, rpc: str, metadata: Metadata, request: Message, sink: Sink) -> Link:
         (writable := asyncio.Event()).set()  # the pipeline bounds the answers

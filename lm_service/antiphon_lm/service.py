@@ -32,11 +32,10 @@ class LmService(Service):
 
     def _link_pools(self) -> None:
         info: Any = self.model.describe()
-        speaks = info.output_codebooks or info.HasField("speech")
+        hears = bool(info.input_codebooks)
+        speaks = bool(info.output_codebooks or info.HasField("speech"))
         for pool in self.pools.values():
-            pool.admission.needs = ["encode"] * bool(info.input_codebooks) + ["decode"] * bool(
-                speaks
-            )
+            pool.admission.needs = ["encode"] * hears + ["decode"] * speaks
 
     def _find_rpc(self, rpc: str) -> Rpc:
         if rpc == "Converse":

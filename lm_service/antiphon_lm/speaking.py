@@ -7,6 +7,10 @@ import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
+from safetensors import SafetensorError
+from safetensors.torch import load
+from torch import Tensor
+
 from antiphon.errors import Busy, InvalidInput
 from antiphon.options import check_speech_length
 from antiphon.v1 import speech_pb2
@@ -36,11 +40,9 @@ class VoiceUploads:
             raise Busy("too many voice files are being sent at once; try again later")
         self._uploading += file.size
         try:
-            async with asyncio.timeout(stream.idle_timeout):
+            async with stream.idle_limit("sent no whole voice file"):
                 data = await _read_file(file, stream)
             yield data
-        except TimeoutError:
-            raise stream.idle_error("sent no whole voice file") from None
         finally:
             self._uploading -= file.size
 
@@ -59,6 +61,13 @@ async def _read_file(file: speech_pb2.VoiceFile, stream: ServerStream) -> bytes:
     return bytes(data)
 
 
+def load_voice(data: bytes, title: str = "the voice file") -> dict[str, Tensor]:
+    try:
+        return load(data)
+    except (KeyError, RuntimeError, SafetensorError, ValueError) as error:
+        raise InvalidInput(f"{title} is truncated or is not safetensors") from error
+
+
 class Exchange:
     """An accepted `Speak` stream: it reads the text, and keeps the frames within the window."""
 
@@ -74,18 +83,22 @@ class Exchange:
 
     async def texts(self) -> AsyncGenerator[speech_pb2.TextPart, None]:
         """Reads the stream to its end, and yields the text. Exactly one part is the `last`."""
-        length, has_ended = 0, False
+        length, has_ended, is_blank = 0, False, True
         while request := await self._stream.read():
             kind = request.WhichOneof("kind")
             if kind == "frames_read" and self._window:
                 self._allowed = request.frames_read + self._window
             elif kind == "text" and not has_ended:
                 check_speech_length(length := length + len(request.text.text))
-                has_ended = request.text.last
+                has_ended, is_blank = request.text.last, is_blank and not request.text.text.strip()
+                if has_ended and is_blank:
+                    break
                 yield request.text
             else:
                 raise InvalidInput("only text, until its last part, and frames_read may follow")
             self._message_came.set()
+        if is_blank:
+            raise InvalidInput("the text is empty")
         if not has_ended:
             yield speech_pb2.TextPart(last=True)
         self._allowed = math.inf

@@ -15,10 +15,6 @@ class ByteLimitedCache(Generic[Value]):
     def __init__(self, limit: int) -> None:
         self._entries = LRUCache[Hashable, tuple[Value | None, int]](limit, itemgetter(1))
 
-    @property
-    def size(self) -> int:
-        return int(self._entries.currsize)
-
     def get(self, key: Hashable) -> Value | None:
         return self._entries.get(key, (None, 0))[0]
 

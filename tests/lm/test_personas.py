@@ -98,7 +98,7 @@ def test_the_cache_keeps_its_limit_and_what_was_used_last():
     cache.get("a")
     cache.put("c", "c", 5)
     assert [cache.get(key) for key in ("a", "b", "huge", "c")] == ["a", None, None, "c"]
-    assert cache.size == 9
+    assert cache._entries.currsize == 9
 
 
 def with_eight_steps(folder):

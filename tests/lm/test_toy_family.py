@@ -17,6 +17,7 @@ from antiphon.v1 import lm_pb2
 from antiphon_lm.families import FAMILIES
 from antiphon_runtime.checkpoint.facts import CheckpointFacts
 from antiphon_runtime.checkpoint.manifest import Manifest
+from antiphon_runtime.checkpoint.mimi.tensors import identify_mimi
 from antiphon_runtime.devices.memory_plan import Needs
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.serving.family import Family
@@ -73,7 +74,7 @@ class ServedEcho(ServedModel):
         return CheckpointFacts("echo", "its code", file, lambda: "no tensors")
 
     def load(self, allowance):
-        self._codec = self._manifest.codec_identity(CODEBOOK_SIZE)
+        self._codec = identify_mimi(self._manifest, CODEBOOK_SIZE)
 
     def warm_up(self, slots):
         return {"generate": EchoEngine(slots)}

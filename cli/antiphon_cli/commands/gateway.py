@@ -8,10 +8,11 @@ from typer import Context, Option
 from antiphon import __version__
 from antiphon.errors import Error
 from antiphon_cli.commands import options, server_options
-from antiphon_cli.commands.server_options import OPERATIONS, flag
+from antiphon_cli.commands.server_options import flag, from_arguments, operations_flag
 from antiphon_cli.processes.child import Parent
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_runtime.serving.logs import announce, configure_logging
+from antiphon_runtime.settings import AccessSettings
 
 
 def gateway(
@@ -24,28 +25,23 @@ def gateway(
     ] = GatewaySettings.port,
     allow_origin: server_options.AllowOrigin = "",
     max_upload: Annotated[
-        float, Option(envvar="ANTIPHON_MAX_UPLOAD", min=0.001, max=1e6, help="MB in a request.")
+        float, flag("max-upload", "MB in a request.", min=0.001, max=1e6)
     ] = GatewaySettings.max_upload,
     max_duration: Annotated[
-        float, Option(envvar="ANTIPHON_MAX_DURATION", min=0, help="Seconds of audio in an upload.")
+        float, flag("max-duration", "Seconds of audio in an upload.", min=0)
     ] = GatewaySettings.max_duration,
     max_uploads: Annotated[
-        int, Option(envvar="ANTIPHON_MAX_UPLOADS", min=1, help="At once, in each worker.")
+        int, flag("max-uploads", "At once, in each worker.", min=1)
     ] = GatewaySettings.max_uploads,
     request_timeout: Annotated[
         float,
-        Option(
-            envvar="ANTIPHON_REQUEST_TIMEOUT",
-            min=0.1,
-            max=3600,
-            help="Seconds for a request's header, and for a stall in its body.",
-        ),
+        flag("request-timeout", "Seconds for a header, or a stall in a body.", min=0.1, max=3600),
     ] = GatewaySettings.request_timeout,
     workers: Annotated[
-        int, Option(envvar="ANTIPHON_WORKERS", min=1, max=256, help="Processes; one fills a core.")
+        int, flag("workers", "Processes; one fills a core.", min=1, max=256)
     ] = GatewaySettings.workers,
     metrics_port: Annotated[
-        int | None, flag("metrics-port", "For probes and metrics.", OPERATIONS)
+        int | None, operations_flag("metrics-port", "For probes and metrics.")
     ] = None,
     drain_timeout: server_options.DrainTimeout = GatewaySettings.drain_timeout,
     log_level: server_options.Logging = "info",
@@ -67,25 +63,10 @@ def gateway(
 
     parent = Parent() if child else None
     configure_logging("gateway", log_level)
-    access = server_options.access_in(context.params)
-    settings = GatewaySettings(
-        codec,
-        lm,
-        host,
-        port,
-        metrics_port,
-        token=access.token,
-        tls_cert=access.tls_cert,
-        tls_key=access.tls_key,
-        services_tls=server_options.outgoing_tls(context.params),
-        origins=tuple(origin.strip() for origin in allow_origin.split(",") if origin.strip()),
-        max_upload=max_upload,
-        max_duration=max_duration,
-        drain_timeout=drain_timeout,
-        max_uploads=max_uploads,
-        request_timeout=request_timeout,
-        workers=workers,
-    )
+    from_arguments(AccessSettings, context.params)  # which checks the TLS flags
+    origins = tuple(origin.strip() for origin in allow_origin.split(",") if origin.strip())
+    tls = server_options.outgoing_tls(context.params)
+    settings = from_arguments(GatewaySettings, context.params, origins=origins, services_tls=tls)
     try:
         asyncio.run(serve(settings, on_ready))
     except Error as error:

@@ -1,39 +1,29 @@
 """The flags that several commands share."""
 
+from functools import partial
 from typing import Annotated, TypeAlias
 
 from typer import Option
 
 from antiphon.audio.samples import Encoding
 from antiphon.options import Precision
+from antiphon.transport.services import CODEC, LM, ServiceKind
 
-_SERVICES, _RAW = "Services", "Raw input"
+_service = partial(Option, rich_help_panel="Services")
+_raw = partial(Option, rich_help_panel="Raw input")
 
-CodecAddress: TypeAlias = Annotated[
-    str | None,
-    Option(
-        "--codec",
-        metavar="HOST:PORT",
-        help="The codec service. Default: `ANTIPHON_CODEC`, then localhost:50051.",
-        rich_help_panel=_SERVICES,
-    ),
-]
-LmAddress: TypeAlias = Annotated[
-    str | None,
-    Option(
-        "--lm",
-        metavar="HOST:PORT",
-        help="The LM service. Default: `ANTIPHON_LM`, then localhost:50052.",
-        rich_help_panel=_SERVICES,
-    ),
-]
+
+def _address(kind: ServiceKind) -> object:
+    default = f"`ANTIPHON_{kind.name.upper()}`, then {kind.default_address}"
+    return _service(metavar="HOST:PORT", help=f"The {kind.title} service. Default: {default}.")
 
 
 def _own_model(examples: str) -> object:
-    help = f"Run this folder or hub id while the command lasts, such as {examples}."
-    return Option("--model", help=help, rich_help_panel=_SERVICES)
+    return _service(help=f"Run this folder or hub id while the command lasts, such as {examples}.")
 
 
+CodecAddress: TypeAlias = Annotated[str | None, _address(CODEC)]
+LmAddress: TypeAlias = Annotated[str | None, _address(LM)]
 OwnModel: TypeAlias = Annotated[
     str | None, _own_model("`demo` (digits only), or on a GPU `kyutai/moshiko-pytorch-bf16`")
 ]
@@ -42,28 +32,16 @@ OwnSpeaker: TypeAlias = Annotated[str | None, _own_model("`kyutai/pocket-tts`")]
 OwnTranscriber: TypeAlias = Annotated[str | None, _own_model("`kyutai/stt-1b-en_fr`")]
 LmName: TypeAlias = Annotated[
     str | None,
-    Option(
-        "--lm-name",
-        metavar="NAME",
-        help="The model to call, if --lm lists several that could serve.",
-        rich_help_panel=_SERVICES,
-    ),
+    _service(metavar="NAME", help="The model to call, if --lm lists several that could serve."),
 ]
 OwnPrecision: TypeAlias = Annotated[
-    Precision | None,
-    Option("--precision", help="The LM's precision, with --model.", rich_help_panel=_SERVICES),
+    Precision | None, _service(help="The LM's precision, with --model.")
 ]
 RawEncoding: TypeAlias = Annotated[
-    Encoding | None,
-    Option("--raw", help="The input is bare mono samples in this encoding.", rich_help_panel=_RAW),
+    Encoding | None, _raw(help="The input is bare mono samples in this encoding.")
 ]
 RawSampleRate: TypeAlias = Annotated[
     int | None,
-    Option(
-        "--sample-rate",
-        metavar="HZ",
-        help="The rate of --raw input. Default: 24000 for pcm16, 8000 for mulaw and alaw.",
-        rich_help_panel=_RAW,
-    ),
+    _raw(metavar="HZ", help="Of --raw input. Default: 24000 for pcm16, 8000 for mulaw and alaw."),
 ]
 AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON.")]

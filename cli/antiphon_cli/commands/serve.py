@@ -1,7 +1,7 @@
 """`antiphon serve`: one service in this process, or both as its children."""
 
 import os
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Context, Option
@@ -10,13 +10,14 @@ from antiphon.errors import InvalidInput, StartupError
 from antiphon.options import Precision
 from antiphon_cli.commands import server_options
 from antiphon_cli.commands.default_model import check_default_suits
-from antiphon_cli.commands.server_options import OPERATIONS, flag
+from antiphon_cli.commands.server_options import flag, from_arguments, operations_flag
 from antiphon_cli.processes.child import Parent
 from antiphon_cli.processes.service import run_service
 from antiphon_cli.processes.supervisor import supervise
-from antiphon_runtime.settings import DEFAULT_MODEL, Overrides, Settings
+from antiphon_runtime.settings import DEFAULT_MODEL, AccessSettings, Overrides, Settings
 
 
+@server_options.with_overrides
 def serve(
     context: Context,
     service: Annotated[
@@ -63,20 +64,17 @@ def serve(
     ] = None,
     metrics_port: Annotated[
         int | None,
-        flag(
-            "metrics-port",
-            "For probes and metrics. With both services, the LM takes the next.",
-            OPERATIONS,
+        operations_flag(
+            "metrics-port", "For probes and metrics. With both services, the LM takes the next."
         ),
     ] = None,
     drain_timeout: server_options.DrainTimeout = Settings.drain_timeout,
     stuck_after: Annotated[
-        float,
-        flag("stuck-after", "Liveness fails if one step takes this many seconds.", OPERATIONS),
+        float, operations_flag("stuck-after", "Liveness fails if one step takes this many seconds.")
     ] = Settings.stuck_after,
     history: Annotated[
         float,
-        flag("history", "Seconds that a resumed call replays; at least the window.", OPERATIONS),
+        operations_flag("history", "Seconds that a resumed call replays; at least the window."),
     ] = Settings.history,
     log_level: server_options.Logging = "info",
     allow_origin: server_options.AllowOrigin = "",
@@ -86,16 +84,11 @@ def serve(
     tls_client_ca: server_options.TlsClientCa = None,
     tls_ca: server_options.TlsCa = None,
     tls_server_name: server_options.TlsServerName = None,
-    revision: server_options.Revision = None,
-    config_file: server_options.ConfigFile = None,
-    lm_file: server_options.LmFile = None,
-    mimi_file: server_options.MimiFile = None,
-    mimi_config_file: server_options.MimiConfigFile = None,
-    tokenizer_file: server_options.TokenizerFile = None,
-    lora_file: server_options.LoraFile = None,
     full_window: Annotated[bool, Option("--full-window", hidden=True)] = False,
     child: Annotated[bool, Option("--child", hidden=True)] = False,
     shares_device: Annotated[bool, Option("--shares-device", hidden=True)] = False,
+    *,
+    overrides: Overrides,
 ) -> None:
     """Serve a model, or several: the codec service and each LM service in a process of its own."""
     models = _models(model) if model else [DEFAULT_MODEL]
@@ -104,21 +97,14 @@ def serve(
         raise InvalidInput(
             "with TLS, --web needs --tls-ca, by which the gateway trusts the services"
         )
-    lm = Settings(
-        **{
-            field.name: arguments[field.name]
-            for field in fields(Settings)
-            if field.name in arguments
-        },
-        port=lm_port,
-        access=server_options.access_in(arguments),
-        codec_tls=server_options.outgoing_tls(arguments),
-        overrides=server_options.overrides_in(arguments),
+    access, tls = from_arguments(AccessSettings, arguments), server_options.outgoing_tls(arguments)
+    lm = from_arguments(
+        Settings, arguments, port=lm_port, access=access, codec_tls=tls, overrides=overrides
     )
     settings = {"lm": lm, "codec": replace(lm, port=codec_port, precision=codec_precision)}
     if service is not None and web:
         raise InvalidInput("--web goes with both services; for one, run `antiphon gateway` apart")
-    if len(models) > 1 and (service or lm.overrides != Overrides()):
+    if len(models) > 1 and (service or overrides != Overrides()):
         raise InvalidInput(
             "one service, a revision and a checkpoint's files each go with one --model"
         )

@@ -2,15 +2,11 @@
 
 from pkgutil import resolve_name
 
-from antiphon import InvalidInput
+from antiphon import AsyncSession, InvalidInput
 from antiphon.calls.needs import need_of
 from antiphon.calls.speak_stream import PART_CHARACTERS, check_speaks_text
-from antiphon.security import Security
-from antiphon.transport.replicas import Replicas
 from antiphon.transport.resumable import ClientStream
-from antiphon.transport.routing import Router
 from antiphon.transport.servers import Server
-from antiphon.transport.services import LM
 from antiphon.v1.lm_pb2 import PreviewSpeechRequest, SpeechPiece
 from antiphon.v1.speech_pb2 import SpeakConfig, TextPart
 from antiphon_runtime.settings import Settings
@@ -43,10 +39,7 @@ async def preview_on_server(
             pieces += [response.piece] if response.HasField("piece") else []
         return pieces
 
-    replicas = Replicas(LM, address, Security.of(None, None))
-    try:
-        route = await Router(replicas).route(need_of("speak", name))
+    async with AsyncSession(lm=address) as session:
+        route = await (await session.router()).route(need_of("speak", name))
         check_speaks_text(route.info)
         return await route.connect(ask)
-    finally:
-        await replicas.close()

@@ -27,9 +27,8 @@ class TranscriptIndex:
         self.folder = folder
         self._file = folder / INDEX_NAME
         self._real_folder = folder.resolve()
-        self._entries: dict[
-            str, IndexEntry
-        ] = {}  # by transcript, in lower case as some disks ignore it
+        # By the transcript's name, in lower case because some disks ignore case.
+        self._entries: dict[str, IndexEntry] = {}
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             for line in self._file.read_bytes().splitlines():
                 if entry := self._parse(line):

@@ -5,8 +5,9 @@ import json
 import sys
 import threading
 from concurrent.futures import Future
+from dataclasses import asdict
 
-from antiphon_runtime.devices.memory_plan import Demand
+from antiphon_runtime.devices.memory_plan import Demand, Needs
 from antiphon_runtime.exiting import exit_now
 
 
@@ -18,14 +19,14 @@ class Parent:
         self._first_line: Future[bytes] = Future()
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def tell(self, **message: str) -> None:
+    def tell(self, **message: object) -> None:
         print(json.dumps(message), flush=True)
 
     async def exchange_demands(self, demand: Demand) -> list[Demand]:
         """The demands of all the services that the parent has started, this one's among them."""
-        self.tell(demand=demand.to_json())
+        self.tell(demand=asdict(demand))
         line = await asyncio.shield(asyncio.wrap_future(self._first_line))
-        return [Demand.from_json(text) for text in json.loads(line)]
+        return [Demand(**one | {"needs": Needs(**one["needs"])}) for one in json.loads(line)]
 
     def _listen(self) -> None:
         # Unbuffered, as a buffer's lock would be held when the interpreter shuts down.

@@ -4,10 +4,13 @@ import asyncio
 import math
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeAlias, TypedDict
 
 from antiphon.errors import InvalidInput
-from antiphon.hosting.models import LocalModels
+from antiphon.hosting.local import LocalServices
+from antiphon.hosting.models import addresses_of, launch
 from antiphon.options import Precision, check_choice
 from antiphon.security import Security, Tls
 from antiphon.transport.replicas import DEFAULT_RESUME_TIMEOUT, Replicas
@@ -48,9 +51,9 @@ class Deployment:
         if not 0 <= resume_timeout < math.inf:
             raise InvalidInput(f"resume_timeout must be 0 seconds or more, not {resume_timeout}")
         self._kinds = tuple(addresses)
-        self._models = [] if model is None else _listed(model)
-        self._precision = precision
-        self._local: LocalModels | None = None
+        models = [] if model is None else _listed(model)
+        self._launch = partial(launch, models, precision, [kind.name for kind in addresses])
+        self._local: Future[LocalServices] | None = None
         self._starters = 0  # calls of `start` that are waiting for it
         self._replicas: dict[ServiceKind, Replicas] = {}
         if model is None:
@@ -67,12 +70,10 @@ class Deployment:
     async def start(self) -> None:
         if self._replicas:
             return
-        if self._local is None:
-            names = [kind.name for kind in self._kinds]
-            self._local = LocalModels(self._models, self._precision, names)
-        local, self._starters = self._local, self._starters + 1
+        local = self._local = self._local or ThreadPoolExecutor(1).submit(self._launch)
+        self._starters += 1
         try:
-            addresses = await asyncio.to_thread(local.addresses)
+            addresses = await asyncio.to_thread(lambda: local.result().addresses())
         except BaseException:
             # A start that is cancelled leaves the services to any other that wants them.
             if self._starters == 1 and self._local is local and not self._replicas:
@@ -81,7 +82,8 @@ class Deployment:
         finally:
             self._starters -= 1
         if not self._replicas:  # a child has no replica to resume on, so the timeout is 0
-            self._connect({kind: addresses[kind.name] for kind in self._kinds}, Security(), 0)
+            joined = {kind: addresses_of(kind.name, addresses) for kind in self._kinds}
+            self._connect(joined, Security(), 0)
 
     async def close(self) -> None:
         for replicas in list(self._replicas.values()):
@@ -100,9 +102,10 @@ class Deployment:
             self._router = Router(self._replicas[LM])
 
     def _stop(self) -> None:
+        """Stops the children, or if they are still being launched, does so once they have been."""
         if local := self._local:
             self._local, self._replicas = None, {}
-            local.stop()
+            local.add_done_callback(lambda done: done.exception() or done.result().stop())
 
 
 def _listed(model: Models) -> list[str]:

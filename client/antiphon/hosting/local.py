@@ -100,10 +100,10 @@ class _DemandExchange:
 
     def __init__(self, names: list[str]) -> None:
         self._names = names
-        self._arrived: dict[str, tuple[str, IO[bytes]]] = {}
+        self._arrived: dict[str, tuple[object, IO[bytes]]] = {}
         self._lock = threading.Lock()
 
-    def add(self, name: str, demand: str, pipe: IO[bytes]) -> None:
+    def add(self, name: str, demand: object, pipe: IO[bytes]) -> None:
         with self._lock:
             self._arrived[name] = (demand, pipe)
             if len(self._arrived) < len(self._names):

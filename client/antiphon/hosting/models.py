@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,36 +34,14 @@ def addresses_of(service: str, addresses: Mapping[str, str]) -> str:
     return ",".join(address for name, address in addresses.items() if name.split()[0] == service)
 
 
-class LocalModels:
-    """Services that only this process will call."""
-
-    def __init__(self, models: Sequence[str], precision: str | None, services: list[str]) -> None:
-        self._models = models
-        self._precision = precision
-        self._services = services
-        self._children: LocalServices | None = None
-        self._starting = threading.Lock()
-        self._is_stopped = False
-
-    def addresses(self) -> dict[str, str]:
-        """Starts them if need be, and waits until they are warm."""
-        with self._starting:
-            if self._children is None:
-                flags = {
-                    name: {"model": model, "precision": self._precision}
-                    for name, model in plan_services(self._models).items()
-                    if name.split()[0] in self._services
-                }
-                self._children = LocalServices.on_loopback(flags)
-        if self._is_stopped:
-            self._children.stop()
-        addresses = self._children.addresses()
-        return {service: addresses_of(service, addresses) for service in self._services}
-
-    def stop(self) -> None:
-        self._is_stopped = True
-        if self._children:
-            self._children.stop()
+def launch(models: Sequence[str], precision: str | None, services: list[str]) -> LocalServices:
+    """Starts the models' codecs or LMs, or both, for only this process to call."""
+    flags = {
+        name: {"model": model, "precision": precision}
+        for name, model in plan_services(models).items()
+        if name.split()[0] in services
+    }
+    return LocalServices.on_loopback(flags)
 
 
 def _codec_of(model: str) -> CodecIdentity:

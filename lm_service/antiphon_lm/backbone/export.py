@@ -8,11 +8,7 @@ from typing import Any
 import torch
 
 from antiphon_lm.backbone.config import BackboneConfig
-from antiphon_lm.backbone.layout import (
-    matrix_names,
-    tensor_shapes,
-    without_unused_steps,
-)
+from antiphon_lm.backbone.layout import matrix_names, tensor_shapes, without_unused_steps
 from antiphon_lm.backbone.tensors import open_tensors as open_lm
 from antiphon_runtime.checkpoint.manifest import ARCHITECTURE, FILE_KEYS, Manifest
 from antiphon_runtime.checkpoint.mimi.config import MimiConfig

@@ -1,11 +1,12 @@
 """The Candle and MLX layouts, which store each depth step as a slice with all its own tensors."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
+from typing import Literal
 
 from antiphon_lm.backbone.config import BackboneConfig
 from antiphon_lm.backbone.layout import tensor_shapes
-from antiphon_runtime.checkpoint.layouts import Layout, Recipe, Shapes
+from antiphon_runtime.checkpoint.layouts import Layout, Recipe, Shapes, renamed
 
 _MLX_RENAMES = {
     r"^emb\.": "audio_embs.",
@@ -15,26 +16,13 @@ _MLX_RENAMES = {
 }
 
 
-def candle_layout(config: BackboneConfig) -> Layout:
-    return _layout("Candle", config, rename=lambda name: name, flat_norms=False)
-
-
-def mlx_layout(config: BackboneConfig) -> Layout:
-    def rename(name: str) -> str:
-        for pattern, replacement in _MLX_RENAMES.items():
-            name = re.sub(pattern, replacement, name)
-        return name
-
-    return _layout("MLX", config, rename, flat_norms=True)
-
-
-def _layout(
-    title: str, config: BackboneConfig, rename: Callable[[str], str], flat_norms: bool
-) -> Layout:
+def sliced_layout(title: Literal["Candle", "MLX"], config: BackboneConfig) -> Layout:
+    """MLX's differs from Candle's in some names, and in that its norms are flat."""
     shapes, recipes = tensor_shapes(config), {}
+    rename = partial(renamed, _MLX_RENAMES if title == "MLX" else {})
     for name, (rows, *rest) in shapes.items():
         groups = [list(map(rename, names)) for names in _stored_as(name, config.depth_schedule)]
-        flat = flat_norms and name.endswith(".alpha")
+        flat = title == "MLX" and name.endswith(".alpha")
         shape = (rest[-1],) if flat else (rows // len(groups), *rest)
         parts: Shapes = {first: shape for first, *_ in groups}
         recipes[name] = Recipe(parts, {copy: first for first, *more in groups for copy in more})

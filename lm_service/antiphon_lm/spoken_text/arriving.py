@@ -1,10 +1,9 @@
 """A `Speak` stream's text, as pieces to wait for."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 
-from antiphon.errors import InvalidInput
-from antiphon.options import check_speech_length
+from antiphon_lm.speaking import Exchange
 from antiphon_lm.spoken_text.pieces import Piece, Splitter
 from antiphon_lm.spoken_text.reader import Phrase, Reading, TextReader
 
@@ -14,24 +13,19 @@ _STALL_SECONDS = 1.0  # with no more text for this long, what looks like a whole
 class ArrivingText:
     """Holds the text that has come. Reading it never keeps the event loop for long."""
 
-    def __init__(
-        self,
-        reading: Reading,
-        fits: Callable[[str], bool],
-        wait: Callable[[float | None], Awaitable[bool]],
-    ) -> None:
-        """`wait` says whether a message came within some seconds. With None, one must come."""
-        self.has_ended = False
+    def __init__(self, exchange: Exchange, reading: Reading, fits: Callable[[str], bool]) -> None:
+        self._exchange = exchange
         self._reading = reading
         self._fits = fits
-        self._wait = wait
+        self._has_ended = False
         self._text = ""
         self._reader = TextReader(reading)
         self._read = 0  # characters that the reader has been given
 
-    def add(self, text: str) -> None:
-        check_speech_length(len(self._text) + len(text))
-        self._text += text
+    async def receive(self) -> None:
+        async for part in self._exchange.texts():
+            self._text += part.text
+            self._has_ended = part.last
 
     async def pieces(self, start: int = 0) -> AsyncIterator[Piece]:
         """The pieces after the first `start` characters, which another server has spoken.
@@ -46,8 +40,6 @@ class ArrivingText:
             pieces = self._pieces()
         async for piece in pieces:
             yield piece
-        if not self._text.strip():
-            raise InvalidInput("the text is empty")
 
     async def _pieces(self) -> AsyncIterator[Piece]:
         splitter = Splitter(self._fits)
@@ -60,16 +52,18 @@ class ArrivingText:
             yield piece
 
     async def _next_phrase(self) -> Phrase | None:
-        reader = self._reader
+        reader, exchange = self._reader, self._exchange
         while True:
             if self._read < len(self._text):
                 reader.add(self._text[self._read :])
                 self._read = len(self._text)
-            if self.has_ended:
+            if self._has_ended:
                 reader.close()
             if (phrase := reader.take()) or reader.is_done:
                 return phrase
-            if not await self._wait(_STALL_SECONDS if reader.may_end_sentence else None):
+            if not reader.may_end_sentence:
+                await exchange.wait_until(lambda: self._has_ended or self._read < len(self._text))
+            elif not await exchange.wait_for_message(_STALL_SECONDS):
                 reader.flush()
 
     async def _read_again_with_stall_at(self, position: int) -> None:

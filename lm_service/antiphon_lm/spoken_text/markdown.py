@@ -114,17 +114,11 @@ class Markdown(PlainText):
 
     def _start_line(self, indents: tuple[str, ...]) -> bool:
         """Returns whether the last block is over, whatever this line holds."""
-        may_go_on = self._block in (
-            _Block.PARAGRAPH,
-            _Block.QUOTE,
-            _Block.ITEM,
-        )
+        may_go_on = self._block in (_Block.PARAGRAPH, _Block.QUOTE, _Block.ITEM)
         is_over = len(indents) > 1 or self._in_margin or not may_go_on
         if is_over:
-            self._block, self._previous = (
-                _Block.LINE if self._fence else _Block.PARAGRAPH,
-                "",
-            )
+            self._block = _Block.LINE if self._fence else _Block.PARAGRAPH
+            self._previous = ""
         self._in_margin, self._is_indented = True, bool(indents[-1])
         self._in_code_span = self._has_marker = False
         return is_over

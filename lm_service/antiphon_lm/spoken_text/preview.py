@@ -23,10 +23,8 @@ class PreviewRpc:
 
     async def __call__(self, stream: ServerStream) -> None:
         config = await stream.read_config()
-        try:
-            text = await asyncio.wait_for(_receive(stream), stream.idle_timeout)
-        except TimeoutError:
-            raise stream.idle_error("sent no whole text") from None
+        async with stream.idle_limit("sent no whole text"):
+            text = await _receive(stream)
         await stream.run(self._answer(stream, config, text))
 
     async def _answer(self, stream: ServerStream, config: SpeakConfig, text: str) -> None:

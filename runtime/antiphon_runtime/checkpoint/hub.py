@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,13 +13,13 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from antiphon_runtime import exiting
 from antiphon_runtime.checkpoint import xet
 from antiphon_runtime.checkpoint.hub_errors import Failure, HubError
 from antiphon_runtime.checkpoint.partial_files import (
     remove_abandoned_partial_files,
     remove_own_partial_files,
 )
-from antiphon_runtime.exiting import if_exiting
 
 Result = TypeVar("Result")
 
@@ -62,12 +63,9 @@ class HubClient:
             disable_progress_bars()
         remove_abandoned_partial_files(self._folder)
         xet.limit_waits(constants.HF_HUB_DOWNLOAD_TIMEOUT)
-        with if_exiting(remove_own_partial_files):
-            path = self._request(
-                f"download {name}",
-                lambda: hub.hf_hub_download(self._repository, name, revision=self._revision),
-            )
-        return Path(path)
+        exiting.clean_ups.add(remove_own_partial_files)
+        fetch = partial(hub.hf_hub_download, self._repository, name, revision=self._revision)
+        return Path(self._request(f"download {name}", fetch))
 
     def cached(self, name: str) -> Path | None:
         path = hub.try_to_load_from_cache(self._repository, name, revision=self._revision)

@@ -4,6 +4,7 @@ The canonical names and shapes are those of Kyutai's PyTorch checkpoints.
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -46,6 +47,13 @@ class Layout:
             shapes |= recipe.parts
             shapes |= {copy: recipe.parts[part] for copy, part in recipe.copies.items()}
         return shapes
+
+
+def renamed(replacements: dict[str, str], name: str) -> str:
+    """A tensor's name, after each pattern in turn has been replaced."""
+    for pattern, replacement in replacements.items():
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def split_attention(name: str, shape: tuple[int, ...]) -> Shapes:

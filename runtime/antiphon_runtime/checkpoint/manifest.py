@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from antiphon.errors import StartupError
-from antiphon.v1.common_pb2 import CodecIdentity
 from antiphon_runtime.checkpoint.fields import Fields
 from antiphon_runtime.checkpoint.headers import peek_keys
 from antiphon_runtime.checkpoint.repository import File, Repository, read_json
@@ -129,20 +128,11 @@ class Manifest:
             "set lora to false if the weights already include it"
         )
 
-    def codec_identity(self, codebook_size: int) -> CodecIdentity:
-        file = self.mimi_file
-        return CodecIdentity(
-            file_name=Path(file.name).name, sha256=file.sha256(), codebook_size=codebook_size
-        )
-
     def _read_config(self) -> tuple[dict[str, Any], str]:
-        if self._overrides.config_file:
-            file = self.repository.given(self._overrides.config_file)
-        else:
-            files = map(self.repository.file, _CONFIG_NAMES)
-            if not (found := next(filter(File.exists, files), None)):
-                return MOSHI_7B, "Moshi 7B, which is assumed as there is no config.json"
-            file = found
+        given = self._overrides.config_file
+        usual = filter(File.exists, map(self.repository.file, _CONFIG_NAMES))
+        if not (file := self.repository.given(given) if given else next(usual, None)):
+            return MOSHI_7B, "Moshi 7B, which is assumed as there is no config.json"
         read = read_rust_config if file.name.endswith(".toml") else read_json
         return read(file.fetch()), str(file)
 

@@ -4,10 +4,9 @@ Each service states a `Demand`. Services that start together exchange theirs, an
 out the same plan.
 """
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Literal
 
 from antiphon.errors import StartupError
 
@@ -57,14 +56,6 @@ class Demand:
     slots: int | None = None  # None takes as many as fit
     limit: int | None = None  # bytes that it may take at most
     can_offload: bool = False  # whether it may leave layers on the host
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        values = json.loads(text)
-        return cls(**values | {"needs": Needs(**values["needs"])})
 
 
 @dataclass(frozen=True)

@@ -49,12 +49,9 @@ class Tokens:
         if tokens is not None and not self._tokens:
             raise StartupError("the token is empty; leave it unset to take every caller")
 
-    def __bool__(self) -> bool:
-        return bool(self._tokens)
-
     def accept(self, offered: str | None) -> bool:
         given = (offered or "").encode(errors="replace")
-        return not self or any(hmac.compare_digest(given, token) for token in self._tokens)
+        return not self._tokens or any(hmac.compare_digest(given, one) for one in self._tokens)
 
 
 def bearer(authorization: str | None) -> str | None:

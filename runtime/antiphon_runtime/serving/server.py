@@ -62,20 +62,14 @@ async def serving(
     )
 
     async def report() -> None:
-        for check, passes in {
-            "": state.is_ready,
-            name: state.is_ready,
-            "live": state.is_live,
-        }.items():
+        statuses = {"": state.is_ready, name: state.is_ready, "live": state.is_live}
+        for check, passes in statuses.items():
             await checks.set(check, _Health.SERVING if passes else _Health.NOT_SERVING)
 
     async def keep_reporting() -> None:
-        reported = None
         while True:
-            if reported != (now := (state.is_ready, state.is_live)):
-                reported = now
-                await report()
             await state.tick()
+            await report()
 
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(state.batcher.stop)
@@ -86,12 +80,11 @@ async def serving(
                 settings.host,
                 settings.metrics_port,
                 state.metrics.registry,
-                lambda: state.is_live,
-                lambda: state.is_ready,
+                is_live=lambda: state.is_live,
+                is_ready=lambda: state.is_ready,
             )
-            addresses["metrics"] = join_address(
-                settings.host, await stack.enter_async_context(probes)
-            )
+            port = await stack.enter_async_context(probes)
+            addresses["metrics"] = join_address(settings.host, port)
         await report()
         await server.start()
         stack.push_async_callback(lambda: asyncio.shield(server.stop(grace=None)))

@@ -114,9 +114,8 @@ class ServerState:
         while self._checks:
             traffic.stalls.beat(time.monotonic())
             await self.tick(min(_BEAT, every))
-            if (
-                now := time.monotonic()
-            ) >= checked_at + every or self.draining.is_set() > was_draining:
+            now = time.monotonic()
+            if now >= checked_at + every or (self.draining.is_set() and not was_draining):
                 self._busy = (traffic.busy_seconds - busy) / (now - checked_at)
                 checked_at, busy, was_draining = now, traffic.busy_seconds, self.draining.is_set()
                 self.hear_neighbours()

@@ -1,10 +1,11 @@
 """The server's side of one stream: its limits, its notices, its status and its log."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
@@ -205,6 +206,15 @@ class ServerStream(Inbox):
             for task in tasks:
                 task.cancel()
 
+    @contextlib.asynccontextmanager
+    async def idle_limit(self, lapse: str) -> AsyncIterator[None]:
+        """Raises `idle_error` if the block takes longer than the idle timeout."""
+        try:
+            async with asyncio.timeout(self.idle_timeout):
+                yield
+        except TimeoutError:
+            raise self.idle_error(lapse) from None
+
     def idle_error(self, lapse: str) -> Idle:
         return Idle(
             f"the caller {lapse} for {self.idle_timeout:g} s, so its slot was freed; start a new "
@@ -258,12 +268,10 @@ class ServerStream(Inbox):
             state.open_streams.discard(self)
             state.metrics.streams.labels(rpc, status).inc()
             fields = {"call_id": self.call_id, "rpc": rpc, "status": status, "frames": self.frames}
-            more = {"resumed": self.is_resumed, "seconds": round(time.monotonic() - start, 3)}
-            delays = self.lease.delays.summary() if self.lease else {}
-            log.info(
-                "stream ended",
-                extra={"fields": fields | {"model": state.model_name} | more | delays},
-            )
+            seconds = round(time.monotonic() - start, 3)
+            fields |= {"model": state.model_name, "resumed": self.is_resumed, "seconds": seconds}
+            fields |= self.lease.delays.summary() if self.lease else {}
+            log.info("stream ended", extra={"fields": fields})
 
 
 def log_failure(error: Error, call_id: str, rpc: str) -> None:

@@ -1,6 +1,5 @@
 """Opens a `Speak` stream: checks its configuration, finds its voices, and reads any history."""
 
-import asyncio
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -99,18 +98,15 @@ class SpeakRpc:
     async def _read_history(self, stream: ServerStream, frames: int, codebooks: int) -> History:
         codes, advances, is_whole = list[int](), set[int](), not stream.is_resumed
         most_codes = min(frames, self._lm.max_history) * codebooks
-        try:
-            async with asyncio.timeout(stream.idle_timeout):
-                while not is_whole:
-                    if not ((request := await stream.read()) and request.HasField("history")):
-                        raise InvalidInput("a resumed stream must send its whole history first")
-                    codes += request.history.codes
-                    advances.update(request.history.advances)
-                    if len(codes) > most_codes or len(advances) > _MOST_ADVANCES:
-                        raise InvalidInput("the history is longer than the server asked for")
-                    is_whole = request.history.last
-        except TimeoutError:
-            raise stream.idle_error("sent no whole history") from None
+        async with stream.idle_limit("sent no whole history"):
+            while not is_whole:
+                if not ((request := await stream.read()) and request.HasField("history")):
+                    raise InvalidInput("a resumed stream must send its whole history first")
+                codes += request.history.codes
+                advances.update(request.history.advances)
+                if len(codes) > most_codes or len(advances) > _MOST_ADVANCES:
+                    raise InvalidInput("the history is longer than the server asked for")
+                is_whole = request.history.last
         array, size = np.array(codes, np.int64), self._lm.config.codebook_size
         if len(array) % codebooks or not ((array >= 0) & (array < size)).all():
             raise InvalidInput(f"the history must hold frames of {codebooks} codes below {size}")

@@ -5,9 +5,8 @@ from bisect import bisect_left, bisect_right
 
 import numpy as np
 
-from antiphon.errors import InvalidInput
 from antiphon.frames import Codes
-from antiphon.v1.speech_pb2 import SpokenFrame, SpokenWord
+from antiphon.v1.speech_pb2 import SpokenFrame
 from antiphon_lm.families.kyutai_tts.engine import KyutaiEngine, NeedsText
 from antiphon_lm.families.kyutai_tts.text import ScriptWriter, TurnReader
 from antiphon_lm.families.kyutai_tts.timeline import SpeechFrame, Timeline
@@ -30,11 +29,7 @@ class Utterance:
         self._timeline = timeline
 
     async def read(self) -> None:
-        is_blank = True
         async for part in self._exchange.texts():
-            is_blank &= not part.text.strip()
-            if part.last and is_blank:
-                raise InvalidInput("the text is empty")
             for count, line in enumerate(self._reader.read(part.text, part.last), 1):
                 self._writer.add(line)
                 if count % _RUN == 0:
@@ -90,8 +85,6 @@ class Utterance:
             if advances[current] == index:
                 message.text = entry.text if entry is script.words[0] else f" {entry.text}"
             if advances[current + 1 : current + 2] == [index + 1]:
-                word = SpokenWord(
-                    text=entry.text, start_frame=advances[current], end_frame=index + 1
-                )
-                message.words.append(word)
+                start = advances[current]
+                message.words.add(text=entry.text, start_frame=start, end_frame=index + 1)
         return message

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from torch import Tensor
 
@@ -46,10 +47,8 @@ class VoiceBlocks:
     def reserve(self, voices: Sequence[Embedding]) -> Iterator[dict[int, SpeakerSlot]]:
         """The blocks for voices of one length, in order, with what each must hold."""
         slots = [
-            SpeakerSlot(
-                voices[index] if index < len(voices) else None, index, len(voices[0].latents)
-            )
-            for index in range(SPEAKER_SLOTS if voices else 0)
+            SpeakerSlot(voice, index, len(voices[0].latents))
+            for index, voice in zip_longest(range(SPEAKER_SLOTS if voices else 0), voices)
         ]
         if len(self._users.keys() | slots) > self._total:
             raise Busy("too many voices are in use; try again later, or raise --prompt-cache")

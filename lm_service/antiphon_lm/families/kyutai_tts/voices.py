@@ -9,9 +9,6 @@ import time
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load
-from torch import Tensor
 
 from antiphon.calls import voice_file
 from antiphon.errors import Busy, InvalidInput, Mismatch, StartupError, Unavailable
@@ -19,6 +16,7 @@ from antiphon.frames import Codes, frames_covering
 from antiphon.suggestions import did_you_mean
 from antiphon_lm.families.kyutai_tts.config import LONGEST_EMBEDDING, KyutaiConfig
 from antiphon_lm.families.kyutai_tts.voice_blocks import Embedding
+from antiphon_lm.speaking import load_voice
 from antiphon_runtime.cache import ByteLimitedCache
 from antiphon_runtime.checkpoint.repository import File, Repository
 from antiphon_runtime.settings import BUILT_IN_MODELS
@@ -106,9 +104,7 @@ class NamedVoices:
         file = self._own.get(name) or self._listed.get(name)
         if file is None and not self._has_whole_list:
             file = File(self._hub, name + self._suffix)
-        if file is None:
-            return None
-        return file.repository.local(file.name) or file.repository.find(file.name)
+        return file and (file.repository.local(file.name) or file.repository.find(file.name))
 
     def _list_hub(self) -> None:
         self._listed_at = time.monotonic()
@@ -146,7 +142,7 @@ def max_file_bytes(config: KyutaiConfig) -> int:
 
 def parse_embedding(data: bytes, config: KyutaiConfig, title: str = "the voice file") -> Embedding:
     """Reads a file like those of Kyutai's repository. Another model's would give a wrong voice."""
-    tensors = _load(data, title)
+    tensors = load_voice(data, title)
     metadata, own = voice_file.read_metadata(data), f"{config.sig}@{config.epoch}"
     made_for = f"{metadata.get('sig', config.sig)}@{metadata.get('epoch', config.epoch)}"
     if made_for != own:
@@ -166,7 +162,7 @@ def parse_embedding(data: bytes, config: KyutaiConfig, title: str = "the voice f
 
 def parse_recording(data: bytes, config: KyutaiConfig) -> Codes:
     """Reads a cloned voice, and returns the frames that the speech is to continue."""
-    codes = _load(data, "the voice file").get("codes")
+    codes = load_voice(data).get("codes")
     voice_file.check_metadata(data, voice_space(config))
     if codes is None or codes.shape[1:] != (config.codebooks,) or codes.dtype != torch.int32:
         raise InvalidInput(f"the voice file must hold int32 codes [frames, {config.codebooks}]")
@@ -175,10 +171,3 @@ def parse_recording(data: bytes, config: KyutaiConfig) -> Codes:
     if codes.min() < 0 or codes.max() >= config.codebook_size:
         raise InvalidInput("the voice file is damaged: it has codes that the codec lacks")
     return codes[:-_UNSETTLED_FRAMES].long().numpy()
-
-
-def _load(data: bytes, title: str) -> dict[str, Tensor]:
-    try:
-        return load(data)
-    except (KeyError, RuntimeError, SafetensorError, ValueError) as error:
-        raise InvalidInput(f"{title} is truncated or is not safetensors") from error

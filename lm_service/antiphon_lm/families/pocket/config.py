@@ -92,13 +92,11 @@ class TtsConfig:
 
     def shapes(self) -> Shapes:
         dim, output = self.dim, self.output_dim or self.dim
+        qkv_rows = (self.heads + 2 * self.kv_heads) * HEAD_DIM
         shapes = layer_shapes("transformer", self.layers, dim, self.feedforward, scaled=False)
         for index in range(self.layers):
             attention = f"transformer.layers.{index}.self_attn"
-            shapes[f"{attention}.in_proj_weight"] = (
-                (self.heads + 2 * self.kv_heads) * HEAD_DIM,
-                dim,
-            )
+            shapes[f"{attention}.in_proj_weight"] = (qkv_rows, dim)
             shapes[f"{attention}.out_proj.weight"] = (dim, self.heads * HEAD_DIM)
         shapes |= dict.fromkeys(("bos_emb", "emb_mean", "emb_std"), (self.latent_size,))
         shapes |= dict.fromkeys(("out_norm.weight", "out_norm.bias"), (dim,))

@@ -105,9 +105,8 @@ class TtsEngine(Rehearsing):
         self._state.attention.reset(slot)
         self._options[slot] = options
         self._speaking.pop(slot, None)
-        return (
-            None if self._restore(slot, options.voice) else self._prefill_voice(slot, options.voice)
-        )
+        voice = options.voice
+        return None if self._restore(slot, voice) else self._prefill_voice(slot, voice)
 
     def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
         piece = TokenizedPiece([0] * MAX_TOKENS, tail_frames=1, noise=np.random.default_rng(0))
@@ -142,7 +141,7 @@ class TtsEngine(Rehearsing):
         noise = np.array([self._noise(slot) for slot in slots])
         schedule = np.array([[0, self._options[slot].steps] for slot in slots])
         latents, end_logits = self._stepper(slots, previous, noise, schedule)
-        for step in range(1, schedule[:, 1].max() if self._model.flow.takes_steps else 1):
+        for step in range(1, schedule[:, 1].max() if self.config.flow_times else 1):
             schedule[:, 0], rows = step, np.flatnonzero(schedule[:, 1] > step)
             unfinished = [slots[row] for row in rows]
             (latents[rows],) = self._refiner(unfinished, latents[rows], schedule[rows])

@@ -46,11 +46,6 @@ class FlowHead:
         ]
         self._times = _time_table(weights) if config.flow_times else None
 
-    @property
-    def takes_steps(self) -> bool:
-        """Whether more passes than one can refine a latent."""
-        return self._times is not None
-
     def __call__(self, condition: Tensor, x: Tensor, schedule: Tensor) -> Tensor:
         """One pass over x, which starts as noise. `schedule` [rows, 2]: which pass, of how many."""
         if self._times is None:

@@ -4,12 +4,12 @@ from typing import Any, cast
 
 from antiphon.errors import InvalidInput
 from antiphon.options import MAX_FLOW_STEPS
-from antiphon.v1 import speech_pb2
-from antiphon_lm.families.pocket.engine import SpeechOptions, TtsEngine, Voice
+from antiphon_lm.families.pocket.engine import SpeechOptions, TtsEngine
 from antiphon_lm.families.pocket.preprocessing import TextPreprocessor
 from antiphon_lm.families.pocket.utterance import Utterance
 from antiphon_lm.families.pocket.voices import Voices
-from antiphon_lm.speaking import VoiceUploads
+from antiphon_lm.speaking import Exchange
+from antiphon_lm.spoken_text.arriving import ArrivingText
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.serving.streams import ServerStream
 
@@ -25,7 +25,6 @@ class SpeakRpc:
         self._pool = pool
         self._preprocessor = preprocessor
         self._voices = voices
-        self._uploads = VoiceUploads(voices.max_file_bytes)
 
     async def __call__(self, stream: ServerStream) -> None:
         config = await stream.read_config()
@@ -40,16 +39,11 @@ class SpeakRpc:
         if steps > 1 and not engine.config.flow_times:
             raise InvalidInput(f"{engine.config.variant.name} takes only one step, not {steps}")
         stream.check_room(self._pool)  # before an upload that would be in vain
-        options = SpeechOptions(await self._voice(config, stream), temperature, steps)
+        options = SpeechOptions(await self._voices.get(config, stream), temperature, steps)
         await stream.wait_for_slot(self._pool)
         lease = stream.lease_slot(self._pool, options, repeated_frames=config.resume.heard_frames)
-        await Utterance(stream, config, reading, self._preprocessor, engine, lease).run()
-
-    async def _voice(self, config: speech_pb2.SpeakConfig, stream: ServerStream) -> Voice:
-        if not config.HasField("voice_file"):
-            return await self._voices.named(config.voice_name or self._voices.default)
-        file = config.voice_file
-        if voice := self._voices.uploaded(file.sha256):
-            return voice
-        async with self._uploads.receive(file, stream) as data:
-            return await self._voices.upload(file.sha256, data)
+        stream.accept(config.window)
+        exchange = Exchange(stream, config)
+        text = ArrivingText(exchange, reading, self._preprocessor.fits)
+        utterance = Utterance(exchange, config, self._preprocessor, engine, lease)
+        await stream.run(utterance.speak(text), text.receive())

@@ -10,10 +10,8 @@ from antiphon.v1 import speech_pb2
 from antiphon_lm.families.pocket.engine import SpokenLatent, TokenizedPiece, TtsEngine
 from antiphon_lm.families.pocket.preprocessing import TextPreprocessor, is_short
 from antiphon_lm.speaking import Exchange
-from antiphon_lm.spoken_text import Reading
 from antiphon_lm.spoken_text.arriving import ArrivingText
 from antiphon_runtime.scheduling.leases import Lease
-from antiphon_runtime.serving.streams import ServerStream
 
 _FRAMES_AHEAD = 2  # asked of the engine, so that its next step never waits for this loop
 
@@ -23,35 +21,23 @@ class Utterance:
 
     def __init__(
         self,
-        stream: ServerStream,
+        exchange: Exchange,
         config: speech_pb2.SpeakConfig,
-        reading: Reading,
         preprocessor: TextPreprocessor,
         engine: TtsEngine,
         lease: Lease[None, SpokenLatent | None],
     ) -> None:
-        self._stream = stream
+        self._exchange = exchange
         self._config = config
         self._preprocessor = preprocessor
         self._engine = engine
         self._lease = lease
-        self._text = ArrivingText(reading, preprocessor.fits, self._wait_for_text)
         self._seed = config.seed if config.HasField("seed") else None
-        self._exchange = Exchange(stream, config)
 
-    async def run(self) -> None:
-        self._stream.accept(self._config.window)
-        await self._stream.run(self._speak(), self._read())
-
-    async def _read(self) -> None:
-        async for part in self._exchange.texts():
-            self._text.add(part.text)
-            self._text.has_ended = part.last
-
-    async def _speak(self) -> None:
+    async def speak(self, text: ArrivingText) -> None:
         resume = self._config.resume
         number, heard = resume.first_piece, resume.heard_frames
-        async for written in self._text.pieces(resume.piece_start):
+        async for written in text.pieces(resume.piece_start):
             piece, count = self._preprocessor.prepared(written), 0
             latents = self._say(piece.text, number) if piece.text else self._silence(piece.pause)
             async for latent in latents:
@@ -83,9 +69,3 @@ class Utterance:
     async def _send(self, latent: list[float], text: str | None) -> None:
         frame = speech_pb2.SpokenFrame(latent=latent, starts_piece=text is not None, text=text)
         await self._exchange.send(frame)
-
-    async def _wait_for_text(self, seconds: float | None) -> bool:
-        came = await self._exchange.wait_for_message(seconds or self._stream.idle_timeout)
-        if not (came or seconds):
-            raise self._stream.idle_error("sent no text")
-        return came

@@ -4,19 +4,20 @@ import asyncio
 import math
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load
 from torch import Tensor
 
 from antiphon.calls import voice_file
 from antiphon.errors import InvalidInput, Mismatch, StartupError, Unavailable
 from antiphon.suggestions import did_you_mean
+from antiphon.v1.speech_pb2 import SpeakConfig
 from antiphon_lm.families.pocket.config import CONTEXT, HEAD_DIM
 from antiphon_lm.families.pocket.engine import LONGEST_VOICE, Voice
 from antiphon_lm.families.pocket.model import TtsModel
+from antiphon_lm.speaking import VoiceUploads, load_voice
 from antiphon_runtime.cache import ByteLimitedCache
 from antiphon_runtime.checkpoint.repository import File, HubRepository
 from antiphon_runtime.kernels.ring import encode_history
+from antiphon_runtime.serving.streams import ServerStream
 
 
 class Voices:
@@ -31,14 +32,23 @@ class Voices:
         usual = config.variant.default_voice
         self.default = usual if usual in predefined else next(iter(self.names), "")
         # Kyutai's package saves a whole cache, which may be longer than the voice in it.
-        self.max_file_bytes = config.layers * 2 * CONTEXT * config.kv_heads * HEAD_DIM * 4 + (
-            2 << 20
-        )
+        whole_cache = config.layers * 2 * CONTEXT * config.kv_heads * HEAD_DIM * 4
+        self.max_file_bytes = whole_cache + (2 << 20)
+        self._uploads = VoiceUploads(self.max_file_bytes)
         self._model = model
         self._predefined = predefined
         self._cache = ByteLimitedCache[Voice](cache_bytes)
 
-    async def named(self, name: str) -> Voice:
+    async def get(self, config: SpeakConfig, stream: ServerStream) -> Voice:
+        """A stream's voice. The caller is asked for its file, unless that is cached."""
+        if not config.HasField("voice_file"):
+            return await self._named(config.voice_name or self.default)
+        if voice := self._cache.get(key := ("file", config.voice_file.sha256)):
+            return voice
+        async with self._uploads.receive(config.voice_file, stream) as data:
+            return await self._add(key, data)
+
+    async def _named(self, name: str) -> Voice:
         if name not in self._predefined:
             meant = did_you_mean(name, self.names)
             problem = f"unknown voice {name[:80]!r}{meant}" if name else "this model needs a voice"
@@ -53,12 +63,6 @@ class Voices:
             raise Unavailable(f"cannot fetch the voice {name}: {error}") from error
         return await self._add(("name", name), data, is_published)
 
-    def uploaded(self, sha256: str) -> Voice | None:
-        return self._cache.get(("file", sha256))
-
-    async def upload(self, sha256: str, data: bytes) -> Voice:
-        return await self._add(("file", sha256), data)
-
     async def _add(self, key: tuple[str, str], data: bytes, is_published: bool = False) -> Voice:
         voice = await asyncio.to_thread(parse_voice, data, self._model, is_published)
         position_bytes = self._model.config.attention.slot_bytes(self._model.placement) // CONTEXT
@@ -71,10 +75,7 @@ class Voices:
 
 def parse_voice(data: bytes, model: TtsModel, is_published: bool = False) -> Voice:
     """A voice that `is_published` with the model is taken to suit it."""
-    try:
-        tensors = load(data)
-    except (KeyError, RuntimeError, SafetensorError, ValueError) as error:
-        raise InvalidInput("the voice file is truncated or is not safetensors") from error
+    tensors = load_voice(data)
     if "latents" not in tensors:
         return _parse_kyutai_voice(tensors, model, is_published)
     voice_file.check_metadata(data, model.voice_space)
@@ -91,18 +92,14 @@ def _parse_kyutai_voice(tensors: dict[str, Tensor], model: TtsModel, is_publishe
     Each layer has its keys and values [2, 1, length, heads, 64], and how many of them are filled.
     """
     config, cache = model.config, []
+    other_axes = (2, 1, config.kv_heads, HEAD_DIM)  # all but the length
     for index in range(config.layers):
         layer = f"transformer.layers.{index}.self_attn"
         stored, offset, end, pad = (
             tensors.pop(f"{layer}/{part}", None)
             for part in ("cache", "offset", "current_end", "pad")
         )
-        if stored is None or (*stored.shape[:2], *stored.shape[3:]) != (
-            2,
-            1,
-            config.kv_heads,
-            HEAD_DIM,
-        ):
+        if stored is None or (*stored.shape[:2], *stored.shape[3:]) != other_axes:
             raise InvalidInput(
                 f"the voice file's {layer}/cache is missing or misshapen; it is not a voice, or "
                 "was made for another model"

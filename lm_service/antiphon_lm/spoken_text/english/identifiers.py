@@ -41,13 +41,9 @@ def _short(part: str) -> str:
     """A run of letters or of digits within a name."""
     if not (part.isascii() and part.isdigit()):
         return part
-    return (
-        cardinal(part)
-        if len(part) < 3
-        else year(part)
-        if re.fullmatch(YEAR, part)
-        else digits(part)
-    )
+    if len(part) < 3:
+        return cardinal(part)
+    return year(part) if re.fullmatch(YEAR, part) else digits(part)
 
 
 def _in_groups(number: Match) -> str:

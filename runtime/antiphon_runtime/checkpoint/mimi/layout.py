@@ -123,17 +123,12 @@ class _Stages:
 
     def add_residual_blocks(self) -> None:
         config, wide = self._config, self.channels
-        narrow = wide // config.residual_compression
+        narrow, kernel = wide // config.residual_compression, config.residual_kernel
         for depth in range(config.residual_blocks):
             block, dilation = f"{self._next_name()}.block", config.dilation_base**depth
-            self.specs.append(
-                ResidualSpec(
-                    ConvSpec(
-                        f"{block}.1.conv.conv", wide, narrow, config.residual_kernel, 1, dilation
-                    ),
-                    ConvSpec(f"{block}.3.conv.conv", narrow, wide, kernel=1),
-                )
-            )
+            first = ConvSpec(f"{block}.1.conv.conv", wide, narrow, kernel, dilation=dilation)
+            second = ConvSpec(f"{block}.3.conv.conv", narrow, wide, kernel=1)
+            self.specs.append(ResidualSpec(first, second))
 
     def _next_name(self) -> str:
         self._number += 1

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -64,8 +65,10 @@ def open_tensors(manifest: Manifest, config: MimiConfig) -> Tensors:
 
 def identify_mimi(manifest: Manifest, codebook_size: int) -> CodecIdentity:
     """A checkpoint's codec, as far as that can be known without downloading it."""
-    identity = manifest.codec_identity(codebook_size)
-    if identity.sha256 != MOSHIS_MIMI and manifest.mimi_file.is_local():
+    file = manifest.mimi_file
+    name = Path(file.name).name
+    identity = CodecIdentity(file_name=name, sha256=file.sha256(), codebook_size=codebook_size)
+    if identity.sha256 != MOSHIS_MIMI and file.is_local():
         with contextlib.suppress(StartupError):  # the codec service is the one to report it
             digest = _canonical_sha256(open_tensors(manifest, MimiConfig.of(manifest)))
             identity.weights_sha256 = "" if digest == identity.sha256 else digest

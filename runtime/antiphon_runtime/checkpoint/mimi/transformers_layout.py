@@ -1,9 +1,14 @@
 """Mimi as the `transformers` library saves it, which is the layout of `kyutai/mimi`."""
 
-import re
 from functools import partial
 
-from antiphon_runtime.checkpoint.layouts import Layout, Recipe, Shapes, interleave_rotary_pairs
+from antiphon_runtime.checkpoint.layouts import (
+    Layout,
+    Recipe,
+    Shapes,
+    interleave_rotary_pairs,
+    renamed,
+)
 
 _RENAMES = {
     r"\.model\.": ".layers.",
@@ -26,9 +31,7 @@ _RENAMES = {
 def transformers_layout(shapes: Shapes, heads: int) -> Layout:
     recipes = {}
     for name, shape in shapes.items():
-        stored = name
-        for pattern, replacement in _RENAMES.items():
-            stored = re.sub(pattern, replacement, stored)
+        stored = renamed(_RENAMES, name)
         if (layer := stored.removesuffix("in_proj_weight")) == stored:
             recipes[name] = Recipe({stored: shape})
         else:

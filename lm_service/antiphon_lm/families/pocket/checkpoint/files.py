@@ -45,12 +45,11 @@ class Checkpoint:
         path = Path(model).expanduser().absolute()
         if path.is_file() or (path / WEIGHTS).is_file():
             folder, name = (path.parent, path.name) if path.is_file() else (path, WEIGHTS)
-            if is_nested := folder.parent.name == "languages":
-                name = f"languages/{folder.name}/{name}"
-            root = Repository.open(
-                str(folder.parent.parent if is_nested else folder), overrides.revision
-            )
-            return cls(root.file(name), Variant.named(folder.name), overrides)
+            root = folder
+            if folder.parent.name == "languages":
+                root, name = folder.parent.parent, f"languages/{folder.name}/{name}"
+            weights = Repository.open(str(root), overrides.revision).file(name)
+            return cls(weights, Variant.named(folder.name), overrides)
         parts = None if path.is_dir() else ON_HUB.fullmatch(model)
         repository = Repository.open(parts[1] if parts else model, overrides.revision)
         name = (parts and parts[2]) or VARIANTS[0]
@@ -131,9 +130,8 @@ class Checkpoint:
 
 def stored_name(prefix: str, name: str) -> str:
     """Pocket TTS's name for a tensor, given Mimi's: `conv.conv.weight` is `conv.weight` there."""
-    return prefix + re.sub(r"\.(conv|convtr)\.\1\.(\w+)$", r".\1.\2", name).replace(
-        "in_proj_", "in_proj."
-    )
+    name = re.sub(r"\.(conv|convtr)\.\1\.(\w+)$", r".\1.\2", name)
+    return prefix + name.replace("in_proj_", "in_proj.")
 
 
 def _find_weights(repository: Repository, variant: Variant, revision: str | None) -> File:
