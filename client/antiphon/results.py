@@ -1,6 +1,7 @@
 """What a session yields."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,3 +65,10 @@ class Heard(NamedTuple):
     chunk: Chunk | None
     events: list[Event]
     seconds: float  # of the audio, transcribed so far
+
+
+def retimed(event: Word | TurnEnd, convert: Callable[[float], float]) -> Word | TurnEnd:
+    """The same event on another clock."""
+    if isinstance(event, Word):
+        return replace(event, start=convert(event.start), end=convert(event.end))
+    return replace(event, time=convert(event.time))

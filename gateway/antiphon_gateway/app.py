@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Gauge
 
 from antiphon import AsyncSession, Error
@@ -32,7 +33,6 @@ from antiphon_runtime.serving.logs import current_call
 from antiphon_runtime.serving.registry import new_registry
 
 Route: TypeAlias = Callable[[web.Request, Backend], Awaitable[web.StreamResponse]]
-Handler: TypeAlias = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 _ROUTES: list[tuple[str, str, Route]] = [
     ("GET", "/api/chat", chat.chat),

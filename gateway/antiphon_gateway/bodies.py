@@ -60,7 +60,7 @@ async def _reading(request: web.Request, what: str, is_text: bool = False) -> As
 async def _extend_while_flowing(
     request: web.Request, timeout: asyncio.Timeout, seconds: float
 ) -> None:
-    """Puts the timeout off each time enough has come, so that a trickle cannot hold it off."""
+    """Restarts the timeout whenever enough bytes have come. A mere trickle does not restart it."""
     counted = 0
     while not timeout.expired():
         if request.content.total_bytes - counted >= _LEAST_RATE * seconds:

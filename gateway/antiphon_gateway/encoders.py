@@ -75,11 +75,8 @@ async def _frames(speech: AsyncIterable[Samples]) -> AsyncIterator[Any]:
     position = 0
     async for samples in speech:
         frame = av.AudioFrame.from_ndarray(samples.clip(-1, 1)[None], "flt", "mono")
-        frame.sample_rate, frame.time_base, frame.pts = (
-            SAMPLE_RATE,
-            Fraction(1, SAMPLE_RATE),
-            position,
-        )
+        frame.sample_rate, frame.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)
+        frame.pts = position
         position += len(samples)
         yield frame
 

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from antiphon import SAMPLE_RATE, AsyncSession, Idle, Marker, TurnEnd, Word
+from antiphon import SAMPLE_RATE, AsyncSession, Idle, Marker, Word
 from antiphon.frames import Samples
-from antiphon.results import Event, Heard
+from antiphon.results import Event, Heard, retimed
 
 Block: TypeAlias = Samples | Marker
 
@@ -150,9 +150,6 @@ class _Transcript:
 
 
 def _later(event: Event, seconds: float) -> Event:
-    if seconds and isinstance(event, Word):
-        start, end = (round(time + seconds, 3) for time in (event.start, event.end))
-        return replace(event, start=start, end=end)
-    if seconds and isinstance(event, TurnEnd):
-        return replace(event, time=round(event.time + seconds, 3))
-    return event
+    if not seconds or isinstance(event, Marker):
+        return event
+    return retimed(event, lambda time: round(time + seconds, 3))

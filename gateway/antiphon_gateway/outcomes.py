@@ -24,7 +24,7 @@ class Outcome:
     note_idle: Callable[[bool], None] = lambda _: None  # told when a socket has no call
 
     def fail(self, status: int, error: str) -> None:
-        """Records the first failure, as a later one is only its public wording."""
+        """Records only the first failure. Any later one is the same, reworded for the caller."""
         if self.error is None:
             self.status, self.error = status, error
 

@@ -31,7 +31,7 @@ class Socket(web.WebSocketResponse):
         super().__init__(
             max_msg_size=0, protocols=protocols, compress=False, autoping=False, timeout=2
         )
-        self._max_message = max_message  # which the meter keeps to, and can say so
+        self._max_message = max_message  # the meter enforces it, as aiohttp would give no reason
         self._refusals = asyncio.Queue[Error]()
         self._is_listening = False
         self._unanswered_pings = 0

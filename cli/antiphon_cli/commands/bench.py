@@ -24,7 +24,7 @@ from antiphon_cli.load.trials import capacity, run_trial, search
 
 _SHAPES = (
     "moshi-7b, personaplex-7b, stt-1b, stt-2.6b, hibiki-1b, hibiki-2b, hibiki-zero-3b, "
-    "pocket-tts, pocket-tts-24l"
+    "pocket-tts, pocket-tts-24l, tts-1.6b, tts-0.75b"
 )
 
 

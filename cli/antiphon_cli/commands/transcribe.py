@@ -1,5 +1,6 @@
 """`antiphon transcribe`: speech to text, from many files at once or from live audio."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -20,8 +21,7 @@ def _turn(help: str) -> object:
     return Option(help=help, rich_help_panel="End of turn")
 
 
-def _part(*names: str, help: str, min: int | None = None) -> object:
-    return Option(*names, help=help, min=min, rich_help_panel="Tracks and channels")
+_part = partial(Option, rich_help_panel="Tracks and channels")
 
 
 def transcribe(

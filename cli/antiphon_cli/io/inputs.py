@@ -14,7 +14,7 @@ import numpy as np
 from antiphon.audio.devices import Microphone
 from antiphon.audio.files import AudioFile, open_for_reading
 from antiphon.audio.samples import Encoding
-from antiphon.audio.source import Audio, Recording, is_pipe
+from antiphon.audio.source import Recording, is_pipe
 from antiphon.calls.persona import read_recording
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_SAMPLES, Samples
@@ -59,19 +59,16 @@ def probe(name: str, raw: Encoding | None, track: int | None) -> float | None:
 def open_input(name: str, raw: Encoding | None, sample_rate: int | None) -> Iterator[AudioInput]:
     if raw is None and sample_rate is not None:
         raise InvalidInput("--sample-rate goes with --raw: other input carries its own rate")
+    recording = partial(Recording, on_warning=report_warning)
     if name == MICROPHONE:
         with Microphone() as microphone:
-            yield AudioInput(_recording(microphone))
+            yield AudioInput(recording(microphone))
     elif raw is None:
-        yield AudioInput(_recording(standard_input() if name == STANDARD_STREAM else name))
+        yield AudioInput(recording(standard_input() if name == STANDARD_STREAM else name))
     else:
         with standard_input() if name == STANDARD_STREAM else open_for_reading(name) as file:
-            blocks = _recording(iter(partial(file.read, 1 << 14), b""))
+            blocks = recording(iter(partial(file.read, 1 << 14), b""))
             yield AudioInput(blocks, sample_rate, raw, bulk=file.seekable() or None)
-
-
-def _recording(audio: Audio) -> Recording:
-    return Recording(audio, on_warning=report_warning)
 
 
 def sample_frames(path: Path | None, seconds: float = 60) -> Samples:

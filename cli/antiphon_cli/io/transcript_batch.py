@@ -36,7 +36,7 @@ class Choices:
 
     @property
     def summary(self) -> str:
-        """Those that are set, so that a new choice's default does not outdate old transcripts."""
+        """The choices as JSON. Unset ones are left out, so adding one outdates no transcript."""
         chosen = {name: value for name, value in asdict(self).items() if value is not None}
         return json.dumps(chosen)
 
@@ -123,15 +123,24 @@ class Batch:
         bar = AudioProgress(task.duration for task in tasks)
         free = asyncio.Semaphore(slots)
 
+        def warn(message: str) -> None:
+            bar.clear()
+            report_warning(message)
+
         async def work(index: int, task: _Task, share: int) -> None:
-            output = task.output or Output(printer.path(index))
-            await self._write_file(task.name, output, share, bar)
+            file = task.output.open(self._fingerprint) if task.output else printer.open(index)
+            try:
+                with file as out:
+                    await self._transcribe(task.name, out, share, bar.tracker(), warn)
+            except (Error, OSError) as error:
+                bar.clear()
+                self.fail(task.name, error)
             bar.clear()
             printer.finish(index)
             for _ in range(share):
                 free.release()
 
-        with contextlib.closing(printer), contextlib.closing(bar):
+        with contextlib.closing(bar):
             try:
                 async with asyncio.TaskGroup() as group:
                     for index, share in enumerate(self._shares(tasks, slots)):
@@ -150,18 +159,6 @@ class Batch:
         lengths = [task.duration or usual for task in tasks]
         total = sum(lengths)
         return [max(least, round(slots * length / total)) for length in lengths]
-
-    async def _write_file(self, name: str, output: Output, slots: int, bar: AudioProgress) -> None:
-        def warn(message: str) -> None:
-            bar.clear()
-            report_warning(message)
-
-        try:
-            with output.open(self._fingerprint) as out:
-                await self._transcribe(name, out, slots, bar.tracker(), warn)
-        except (Error, OSError) as error:
-            bar.clear()
-            self.fail(name, error)
 
     async def _transcribe(
         self,

@@ -2,10 +2,8 @@
 
 import codecs
 import contextlib
+import io
 import os
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,30 +132,19 @@ class StandardOutput:
 
     def __init__(self, headings: list[str] | None) -> None:
         self._headings = headings
-        self._folder = tempfile.TemporaryDirectory(prefix="antiphon-")
-        self._finished: set[int] = set()
+        self._waiting: dict[int, str] = {}  # for their turn, by the number of their input
         self._next = 0
 
-    def path(self, index: int) -> Path:
-        """Where a transcript waits for its turn."""
-        return Path(self._folder.name, str(index))
+    @contextlib.contextmanager
+    def open(self, index: int) -> Iterator[IO[str]]:
+        """A file for an input's transcript, which is printed only if the block succeeds."""
+        yield (out := io.StringIO())
+        heading = printable(f"==> {self._headings[index]} <==\n") if self._headings else ""
+        self._waiting[index] = heading + out.getvalue()
 
     def finish(self, index: int) -> None:
         """Marks an input as done or failed, and prints the transcripts whose turn has come."""
-        self._finished.add(index)
-        while self._next in self._finished:
-            self._print(self._next)
+        self._waiting.setdefault(index, "")
+        while self._next in self._waiting:
+            print(self._waiting.pop(self._next), end="", flush=True)
             self._next += 1
-
-    def close(self) -> None:
-        self._folder.cleanup()
-
-    def _print(self, index: int) -> None:
-        with (
-            contextlib.suppress(FileNotFoundError),
-            self.path(index).open(encoding="utf-8") as file,
-        ):
-            if self._headings:
-                print(printable(f"==> {self._headings[index]} <=="))
-            shutil.copyfileobj(file, sys.stdout)
-            sys.stdout.flush()

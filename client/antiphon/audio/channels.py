@@ -11,9 +11,9 @@ from antiphon.frames import Samples
 
 _STRIDE = 13  # samples between those that are compared; a prime, so that no usual tone hides
 _WINDOW = 0.2  # seconds over which they are compared
-# The likeness of two signals is 1 if they are equal, and -1 if they cancel. Their mean has lost
-# 6 dB at the first of these, where a channel starts to be turned over, and 9 dB at the second.
-_TURNS_FROM, _TURNED_AT = -0.5, -0.75
+# The correlation of two signals is 1 if they are equal, and -1 if they cancel. A channel starts
+# to be inverted where their mean has lost 6 dB, and is fully inverted where it has lost 9 dB.
+_INVERSION_RAMP = (-0.75, -0.5)  # correlations: at 9 dB, and at 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class ChannelPicker:
 
 
 class Mixer:
-    """Averages the channels, but turns one over while it would cancel those before it.
+    """Averages the channels, but inverts one while it would cancel those before it.
 
     It looks only at the past, so it adds no delay, and the cuts between blocks change nothing.
     """
@@ -89,8 +89,8 @@ class _Polarity:
         terms = np.hstack([self._recent, [2 * ours * theirs, ours * ours + theirs * theirs]])
         sums = terms.cumsum(axis=1)
         products, powers = sums[:, window:] - sums[:, :-window]
-        likeness = products / (powers + 1e-9)
-        gains = np.append(self._gain, np.interp(likeness, [_TURNED_AT, _TURNS_FROM], [-1, 1]))
+        correlation = products / (powers + 1e-9)
+        gains = np.append(self._gain, np.interp(correlation, _INVERSION_RAMP, [-1, 1]))
         self._recent, self._gain = terms[:, -window:], gains[-1]
         if gains.min() == 1:
             return channel

@@ -1,4 +1,4 @@
-"""Tells recorded audio, which can wait, from live audio, which cannot, and makes it wait."""
+"""Tells bulk calls from live ones, and makes the bulk ones take turns on the event loop."""
 
 import asyncio
 from collections import deque

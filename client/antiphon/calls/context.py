@@ -30,9 +30,9 @@ class CallContext:
         return await (await self.deployment.router()).route(need)
 
     async def persona_for(self, lm: LmInfo) -> Persona | None:
-        """The voice and the prompt, which a model that cannot take them will refuse.
+        """The voice and the prompt to send to a model, which refuses them if it cannot take them.
 
-        A transcription has no voice. So it leaves them to any other model here that takes them.
+        A speech-to-text model is sent neither, if another of the session's models does take them.
         """
         has_taker = any(
             other.HasField("personas") or (other.HasField("speech") and not self.options.prompt)

@@ -20,7 +20,8 @@ NO_AUDIO = np.zeros(0, dtype=np.float32)
 class GenerateStream(FrameStream):
     """The stream of codes to an LM, and of its text and codes back.
 
-    Each answer is written into the frame that drew it, so that a replay forces what was said.
+    Each answer is stored in the input frame that produced it. Replaying those frames then forces
+    a new server to say the same.
     """
 
     _rpc, _request = "Generate", lm_pb2.GenerateRequest

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 
 from antiphon.audio.channels import Block
 from antiphon.audio.source import AudioSource
 from antiphon.calls.pipeline import Pipeline
 from antiphon.calls.recognizer import Progress, Recognizer
 from antiphon.frames import SAMPLE_RATE, Samples
-from antiphon.results import Event, Marker, TurnEnd, Word
+from antiphon.results import Event, Marker, retimed
 from antiphon.transcription.parts import Span, Spoken, cut_into_parts, join
 from antiphon.transport.priority import Priority
 
@@ -66,7 +66,7 @@ class _Parts:
         call = self._recognizer.hear(audio, self._pipeline.priority, takes_turns=True)
         async with contextlib.aclosing(call):
             async for _, events, seconds, _ in call:
-                spoken += [_retimed(e, span.place) for e in events if not isinstance(e, Marker)]
+                spoken += [retimed(e, span.place) for e in events if not isinstance(e, Marker)]
                 if seconds >= reported + _REPORT_EVERY:
                     self._seconds += (seconds - reported) * span.own_share
                     reported = seconds
@@ -86,16 +86,10 @@ class _Parts:
         return settled
 
     async def _report(self, spoken: Spoken) -> None:
-        events: list[Event] = [_retimed(event, self._on_clock) for event in spoken]
+        events: list[Event] = [retimed(event, self._on_clock) for event in spoken]
         seconds, settled = self._on_clock(self._seconds), self._on_clock(self._seam)
         self._pipeline.deliver(Progress(None, events, seconds, settled))
         await self._pipeline.admit()
 
     def _on_clock(self, seconds: float) -> float:
         return round(self._source.timeline.read(min(seconds, self._source.seconds)), 3)
-
-
-def _retimed(event: Word | TurnEnd, convert: Callable[[float], float]) -> Word | TurnEnd:
-    if isinstance(event, Word):
-        return Word(event.text, convert(event.start), convert(event.end))
-    return TurnEnd(convert(event.time))

@@ -37,7 +37,7 @@ class Span:
 
     @property
     def own_share(self) -> float:
-        """The fraction of it that no other part answers for."""
+        """The fraction of it that lies outside its overlaps with other parts."""
         return max(0, self.end - self.cut - _TAIL / FRAME_RATE) / (self.end - self.start)
 
     def place(self, seconds: float) -> float:

@@ -45,7 +45,7 @@ class Server:
         self.asked_at = self.heard_at = -math.inf  # on the monotonic clock
         self.opening = 0  # streams that have chosen it and are not yet open
         self.users = weakref.WeakSet[object]()  # that keep its connection open between calls
-        self._places = 0.0  # for this process's streams: its room, and those that were there then
+        self._capacity = 0.0  # streams of ours: those open at its last GetInfo, plus its room then
         self._security = security
         self._channel: grpc.aio.Channel | None = None
         self._multiplexers: dict[str | None, Multiplexer] = {}  # by priority
@@ -88,10 +88,10 @@ class Server:
     @property
     def room(self) -> float:
         """How many more streams it probably takes: what it last said, less those opened since."""
-        return self._places - self.load
+        return self._capacity - self.load
 
     def note_full(self) -> None:
-        self._places = min(self._places, self.streams)
+        self._capacity = min(self._capacity, self.streams)
 
     @property
     def is_known(self) -> bool:
@@ -141,7 +141,7 @@ class Server:
             self.info = await self._call("GetInfo", self.kind.info_request, [])
             self.failure, self.heard_at = None, time.monotonic()
             live = self._multiplexers.get(Priority.LIVE)
-            self._places = self.kind.room(self.info) + (len(live.streams) if live else 0)
+            self._capacity = self.kind.room(self.info) + (len(live.streams) if live else 0)
         except grpc.aio.AioRpcError as error:
             has_tls = self._security.tls is not None
             self.failure = explain_unreachable(error, self.kind, self.address, has_tls)

@@ -26,7 +26,7 @@ _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
 class Peer(Protocol):
-    """A multiplexer's server, which messages call by its `str`."""
+    """A multiplexer's server. Its `str` names it in error messages."""
 
     heard_at: float  # on the monotonic clock
 

@@ -44,7 +44,7 @@ async def asr_socket(request: web.Request, backend: Backend) -> web.StreamRespon
         reader, is_fresh = OpusReader(), True
         await send({"type": "Ready"})
         async for data in socket.messages():
-            match None if isinstance(data, str) else _unpack(data):
+            match None if isinstance(data, str) else unpack(data):
                 case None:
                     continue  # as moshi-server ignores text
                 case {"type": "Audio", "pcm": list() | np.ndarray() as pcm}:
@@ -67,14 +67,11 @@ async def asr_socket(request: web.Request, backend: Backend) -> web.StreamRespon
 
     async def transcribe() -> None:
         async with backend.session() as session:
-            async for chunk, events, _ in transcribe_live(
-                session, blocks(), turns=False, **backend.call
-            ):
+            results = transcribe_live(session, blocks(), turns=False, **backend.call)
+            async for chunk, events, _ in results:
                 if chunk and len(chunk.pause):
-                    prs = chunk.pause.tolist()
-                    await send(
-                        {"type": "Step", "step_idx": chunk.index, "prs": prs, "buffered_pcm": 0}
-                    )
+                    step = {"step_idx": chunk.index, "prs": chunk.pause.tolist(), "buffered_pcm": 0}
+                    await send({"type": "Step"} | step)
                 for event in events:
                     for message in _messages(event):
                         await send(message)
@@ -84,15 +81,7 @@ async def asr_socket(request: web.Request, backend: Backend) -> web.StreamRespon
             with contextlib.suppress(_StartOver):
                 return await transcribe()
 
-    async def report(error: Error) -> None:
-        await send(
-            {
-                "type": "Error",
-                "message": "no free channels" if isinstance(error, Busy) else str(error),
-            }
-        )
-
-    return await socket.run(request, serve, report)
+    return await socket.run(request, serve, lambda error: send(error_message(error)))
 
 
 async def asr_file(request: web.Request, backend: Backend) -> web.StreamResponse:
@@ -102,14 +91,18 @@ async def asr_file(request: web.Request, backend: Backend) -> web.StreamResponse
 
 def _messages(event: object) -> list[dict[str, Any]]:
     if isinstance(event, Word):
-        start = {"type": "Word", "text": event.text, "start_time": event.start} | speaker_field(
-            event
-        )
-        return [start, {"type": "EndWord", "stop_time": event.end}]
+        start = {"type": "Word", "text": event.text, "start_time": event.start}
+        return [start | speaker_field(event), {"type": "EndWord", "stop_time": event.end}]
     return [{"type": "Marker", "id": event.id}] if isinstance(event, Marker) else []
 
 
-def _unpack(data: bytes) -> object:
+def error_message(error: Error) -> dict[str, Any]:
+    """An error as moshi-server sends it. Its clients know a full server by these words."""
+    text = "no free channels" if isinstance(error, Busy) else str(error)
+    return {"type": "Error", "message": text}
+
+
+def unpack(data: bytes) -> object:
     try:
         return _unpack_floats(data) or msgpack.unpackb(data) or {}
     except (TypeError, ValueError, msgpack.UnpackException):
@@ -125,10 +118,8 @@ def _unpack_floats(data: bytes) -> dict[str, Any] | None:
         return None
     start, count = head.start("marker"), int.from_bytes(head["count16"] or head["count32"])
     end = start + count * item.itemsize
-    if (
-        data[end:] != (b"" if head["type"] else _AUDIO)
-        or data[start : end : item.itemsize] != marker * count
-    ):
+    rest, markers = data[end:], data[start : end : item.itemsize]
+    if rest != (b"" if head["type"] else _AUDIO) or markers != marker * count:
         return None
     return {"type": "Audio", "pcm": np.frombuffer(data, item, count, start)["value"]}
 

@@ -1,6 +1,5 @@
 """`/v1/audio/transcriptions` and `/v1/audio/speech`, as OpenAI's clients call them."""
 
-import base64
 import contextlib
 import json
 import re
@@ -25,6 +24,7 @@ from antiphon_gateway.backend import (
 from antiphon_gateway.bodies import read_form, read_json, stream_response
 from antiphon_gateway.encoders import CONTENT_TYPES, encode
 from antiphon_gateway.errors import http_status
+from antiphon_gateway.lines import to_base64
 from antiphon_gateway.outcomes import recording_failure
 from antiphon_gateway.uploads import Upload
 
@@ -85,14 +85,9 @@ async def transcriptions(request: web.Request, backend: Backend) -> web.StreamRe
     if shape == "json":
         return web.json_response({"text": text})
     if shape == "verbose_json":
-        body = {
-            "task": "transcribe",
-            "language": str(form.get("language", "unknown")),
-            "text": text,
-        }
-        return web.json_response(
-            body | {"duration": seconds} | _timings(words, wanted, temperature or 0)
-        )
+        language = str(form.get("language", "unknown"))
+        body = {"task": "transcribe", "language": language, "text": text, "duration": seconds}
+        return web.json_response(body | _timings(words, wanted, temperature or 0))
     content_type = "text/vtt" if shape == "vtt" else "text/plain"
     return web.Response(text=FORMATS[shape].render(words), content_type=content_type)
 
@@ -105,10 +100,8 @@ async def speech(request: web.Request, backend: Backend) -> web.StreamResponse:
         raise InvalidInput("these text-to-speech models take no `instructions`; leave them out")
     backend = await backend.preferring(body.get("model"))
     voice = voice_for(body.get("voice"), (await backend.model("speak")).speech.voices)
-    form, speed = (
-        choice(body, "response_format", *CONTENT_TYPES),
-        number(body.get("speed"), "speed"),
-    )
+    form = choice(body, "response_format", *CONTENT_TYPES)
+    speed = number(body.get("speed"), "speed")
     if not 0.25 <= (speed := 1 if speed is None else speed) <= 4:
         raise InvalidInput("speed must be from 0.25 to 4")
     async with backend.session(voice=voice) as session:
@@ -171,7 +164,7 @@ async def _deltas(results: AsyncGenerator[Word | float, None]) -> AsyncIterator[
 
 async def _audio_events(parts: AsyncIterator[bytes]) -> AsyncIterator[dict[str, Any]]:
     async for part in parts:
-        yield {"type": "speech.audio.delta", "audio": base64.b64encode(part).decode()}
+        yield {"type": "speech.audio.delta", "audio": to_base64(part)}
     yield {"type": "speech.audio.done"}
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import msgpack
 from aiohttp import web
 
-from antiphon import FRAME_RATE, Busy, Chunk, Error, InvalidInput, Word, __version__
+from antiphon import FRAME_RATE, Chunk, InvalidInput, Word, __version__
 from antiphon.transport.routing import LmInfo
 from antiphon_gateway.backend import Backend, choice, number, speech_options, voice_name
 from antiphon_gateway.opus import OpusWriter
+from antiphon_gateway.routes.asr import error_message, unpack
 from antiphon_gateway.sockets import Socket, until_first_ends
 
 _FORMATS = ("OggOpus", "OggOpusMessagePack", "Pcm", "PcmMessagePack")
@@ -97,11 +98,7 @@ async def tts_socket(request: web.Request, backend: Backend) -> web.StreamRespon
         with contextlib.suppress(_NothingToSay):
             await until_first_ends(speak_in_a_voice(), listen())
 
-    async def report(error: Error) -> None:
-        message = "no free channels" if isinstance(error, Busy) else str(error)
-        await send({"type": "Error", "message": message})
-
-    return await socket.run(request, serve, report)
+    return await socket.run(request, serve, lambda error: send(error_message(error)))
 
 
 class WordEstimator:
@@ -162,11 +159,7 @@ def _text_of(message: bytes | str) -> str | None:
     """The text that a message brings, or None if it ends the text."""
     if isinstance(message, str):
         return message
-    try:
-        unpacked = {"type": "Eos"} if message == b"\0" else msgpack.unpackb(message)
-    except (TypeError, ValueError, msgpack.UnpackException):
-        raise InvalidInput("a message is not valid msgpack") from None
-    match unpacked:
+    match {"type": "Eos"} if message == b"\0" else unpack(message):
         case {"type": "Text", "text": str(text)}:
             return text
         case {"type": "Eos"}:

@@ -14,7 +14,7 @@ from antiphon.suggestions import did_you_mean
 from antiphon_runtime.checkpoint.hub_errors import Failure, HubError
 from antiphon_runtime.settings import BUILT_IN_MODELS, DEFAULT_MODEL
 
-# A folder of the user's with such a name is ./demo.
+# These win over a folder of the same name, which must be written as ./demo.
 _BUILT_IN_NAMES = sorted(path.name for path in BUILT_IN_MODELS.iterdir() if path.is_dir())
 _WELL_KNOWN = (
     DEFAULT_MODEL, "kyutai/stt-1b-en_fr", "kyutai/stt-2.6b-en", "kyutai/tts-1.6b-en_fr",
@@ -89,8 +89,8 @@ class Repository(ABC):
         is_local = path.is_file() or path.is_absolute()
         return File(Folder(path.parent), path.name) if is_local else self.file(name)
 
-    @abstractmethod
-    def has(self, name: str) -> bool: ...
+    def has(self, name: str) -> bool:
+        return self.local(name) is not None
 
     @abstractmethod
     def names(self, folder: str = ".") -> list[str]:
@@ -112,9 +112,6 @@ class Folder(Repository):
     def __init__(self, path: Path) -> None:
         self.name = path.resolve().name
         self._path = path
-
-    def has(self, name: str) -> bool:
-        return self.local(name) is not None
 
     def names(self, folder: str = ".") -> list[str]:
         # No deeper than a checkpoint goes, as the folder might be someone's home.

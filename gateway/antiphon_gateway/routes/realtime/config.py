@@ -99,10 +99,9 @@ class Config:
             "output_encoding": _encoding(spoken, self.output_encoding),
         }
         if "voice" in spoken:
-            voice = (
-                spoken["voice"] if isinstance(spoken["voice"], dict) else {"id": spoken["voice"]}
-            )
-            changes["voice"] = field(voice, "id", str, "") or None
+            voice = spoken["voice"]
+            named = voice if isinstance(voice, dict) else {"id": voice}
+            changes["voice"] = field(named, "id", str, "") or None
         if "transcription" in heard:
             transcription = field(heard, "transcription", dict, {})
             if field(transcription, "prompt", str, ""):

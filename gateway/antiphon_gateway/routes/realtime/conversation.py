@@ -14,7 +14,7 @@ from antiphon.calls.feeder import STALL
 from antiphon.frames import Samples, frames_covering
 from antiphon_gateway.lines import SPEECH_GAP, is_speech
 from antiphon_gateway.routes.realtime.events import Outbox, unsupported
-from antiphon_gateway.routes.realtime.feed import CallerFrame, DeferredAction, Feed
+from antiphon_gateway.routes.realtime.feed import END_CALL, CallerFrame, DeferredAction, Feed
 from antiphon_gateway.routes.realtime.listening import Listening
 from antiphon_gateway.routes.realtime.plan import Plan
 from antiphon_gateway.routes.realtime.responses import PATIENCE, Responses
@@ -25,7 +25,7 @@ _SILENCE = np.zeros(FRAME_SAMPLES, np.float32)
 _QUIET_FRAMES = PATIENCE + SPEECH_GAP  # of silence on both sides, after which none is supplied
 _LONGEST_MONOLOGUE = frames_covering(60)  # to a client that sends nothing
 _LONGEST_BLOCK = 2.0  # seconds of audio that a live client may send at a time
-_MAX_IN_FLIGHT = 128  # frames and cues
+_MAX_IN_FLIGHT = 128  # frames and actions
 _RECENT_TALK = 6  # frames within which a cancel is taken for the answer to it
 
 
@@ -63,7 +63,7 @@ class Conversation:
         self._plan, self._feed, self._outbox = plan, feed, outbox
         self._turns, self._responses = turns, responses
         responses.output = OutputFormat(encoding=plan.config.output_encoding)
-        # The cues, and the end of each unanswered frame, in seconds of the client's audio.
+        # The actions, and the end of each unanswered frame, in seconds of the client's audio.
         self._in_flight: deque[float | DeferredAction] = deque()
         self._seconds = 0.0  # of the client's audio that has been answered
         self._call: AsyncCall | None = None
@@ -80,7 +80,7 @@ class Conversation:
             self._responses.output = OutputFormat(encoding=plan.config.output_encoding)
         self._plan = self._listening.plan = plan
         if is_another_call:
-            await self._feed.put(DeferredAction("end call"))
+            await self._feed.put(END_CALL)
 
     def cancel(self, response_id: str | None = None) -> None:
         was_speaking = self._responses.is_speaking() or self._responses.is_awaited
@@ -93,7 +93,7 @@ class Conversation:
     async def run(self) -> None:
         while True:
             is_owed = self._in_flight or (self._responses.is_awaited and self._feed.empty())
-            if (first := None if is_owed else await self._feed.get()) != DeferredAction("end call"):
+            if (first := None if is_owed else await self._feed.get()) != END_CALL:
                 with contextlib.suppress(Idle):  # the services have freed the slots
                     await self._converse(first)
                 self._end_call()
@@ -115,9 +115,9 @@ class Conversation:
                 await self._outbox.flush()
 
     def _hear(self, chunk: Chunk, call: AsyncCall) -> None:
-        while self._in_flight and isinstance(cue := self._in_flight[0], DeferredAction):
+        while self._in_flight and isinstance(action := self._in_flight[0], DeferredAction):
             self._in_flight.popleft()
-            self._act_on(cue)
+            self._act_on(action)
         # A translation and a transcript go on for some chunks after their audio.
         if self._in_flight and isinstance(seconds := self._in_flight.popleft(), float):
             self._seconds = seconds
@@ -128,11 +128,11 @@ class Conversation:
         if is_speech(chunk):
             self._last_activity = max(self._last_activity, chunk.index)
 
-    def _act_on(self, cue: DeferredAction) -> None:
-        if cue.action == "commit":
-            self._turns.commit(cue.seconds)
-        elif cue.action == "clear":
-            self._turns.clear(cue.seconds)
+    def _act_on(self, action: DeferredAction) -> None:
+        if action.kind == "commit":
+            self._turns.commit(action.seconds)
+        elif action.kind == "clear":
+            self._turns.clear(action.seconds)
         else:
             self._responses.release()
 
@@ -141,7 +141,9 @@ class Conversation:
             self._turns.commit(self._seconds)
         self._listening.settle()
         self._responses.end()
-        self._in_flight = deque(cue for cue in self._in_flight if isinstance(cue, DeferredAction))
+        self._in_flight = deque(
+            action for action in self._in_flight if isinstance(action, DeferredAction)
+        )
         self._call, self._suppression, self._frames_sent, self._last_activity = None, None, 0, 0
 
     async def _line(self, item: CallerFrame | DeferredAction | None) -> AsyncIterator[Samples]:
@@ -150,15 +152,15 @@ class Conversation:
         The model speaks only while it hears, but a client may send nothing until it has an answer.
         """
         pace, seconds = _Pace(), self._seconds
-        while item != DeferredAction("end call"):
+        while item != END_CALL:
             if isinstance(item, DeferredAction):
                 self._in_flight.append(item)
                 self._last_activity = self._frames_sent
-                if self._suppression and item.action == "respond":
+                if self._suppression and item.kind == "respond":
                     self._suppression.is_released = True
-                if item.action == "commit" and self._plan.model.HasField("translation"):
+                if item.kind == "commit" and self._plan.model.HasField("translation"):
                     break
-                pace.hurry(is_audio_over=item.action == "commit")
+                pace.hurry(is_audio_over=item.kind == "commit")
             else:
                 if item:
                     seconds, self._last_activity = item.seconds, self._frames_sent
@@ -174,7 +176,7 @@ class Conversation:
 
     async def _next_item(self, silence_at: float) -> CallerFrame | DeferredAction | None:
         """None stands for a frame of silence."""
-        if len(self._in_flight) > _MAX_IN_FLIGHT:  # cues, which only frames can bring back
+        if len(self._in_flight) > _MAX_IN_FLIGHT:  # actions, which only frames can bring back
             return None
         if not self._feed.empty():
             return self._feed.get_nowait()

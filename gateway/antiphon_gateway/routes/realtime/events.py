@@ -34,9 +34,8 @@ class Outbox:
 
     def error(self, error: Error, event_id: object = None) -> None:
         """`event_id` is that of the client's event that caused it."""
-        details = describe_error(error) | {
-            "event_id": event_id if isinstance(event_id, str) else None
-        }
+        details = describe_error(error)
+        details["event_id"] = event_id if isinstance(event_id, str) else None
         if isinstance(error, Refusal):
             details |= {"code": error.code, "param": error.param}
         self.add("error", error=details)

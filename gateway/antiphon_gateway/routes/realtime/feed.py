@@ -4,10 +4,9 @@ import asyncio
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from antiphon import FRAME_RATE
-from antiphon.frames import Samples
+from antiphon.frames import Samples, frames_covering
 
-_MAX_SECONDS = 30  # of audio that is read ahead, so that a `response.cancel` behind it is seen
+FEED_LENGTH = frames_covering(30)  # read ahead, so that a `response.cancel` behind them is seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +19,10 @@ class CallerFrame:
 class DeferredAction:
     """Something to do once the model has heard the audio before it."""
 
-    action: Literal["commit", "clear", "respond", "end call"]
+    kind: Literal["commit", "clear", "respond", "end call"]
     seconds: float = 0.0  # of the client's audio
 
 
+END_CALL = DeferredAction("end call")
+
 Feed: TypeAlias = asyncio.Queue[CallerFrame | DeferredAction]
-
-
-def new_feed() -> Feed:
-    return asyncio.Queue(round(_MAX_SECONDS * FRAME_RATE))

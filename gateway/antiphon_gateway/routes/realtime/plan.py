@@ -27,7 +27,7 @@ class Plan:
 
 
 async def make_plan(backend: Backend, config: Config) -> Plan:
-    """Raises `InvalidInput` if no model fits, or several. An unknown name goes by kind."""
+    """Raises `InvalidInput` unless just one model fits. A name that no model has is ignored."""
     models = await backend.services.models()
     for name in (config.model, config.transcriber):
         if await backend.known(name) and not _known(name, models):

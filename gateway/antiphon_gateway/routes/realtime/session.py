@@ -24,7 +24,7 @@ from antiphon_gateway.routes.realtime.events import (
     number_field,
     unsupported,
 )
-from antiphon_gateway.routes.realtime.feed import CallerFrame, DeferredAction, new_feed
+from antiphon_gateway.routes.realtime.feed import FEED_LENGTH, CallerFrame, DeferredAction, Feed
 from antiphon_gateway.routes.realtime.items import Items, parse_item, text_to_say
 from antiphon_gateway.routes.realtime.plan import Plan, make_plan, usual_type
 from antiphon_gateway.routes.realtime.responses import Request, Responses
@@ -44,12 +44,12 @@ log = logging.getLogger(__name__)
 
 
 class RealtimeSession:
-    """It takes no slot until there is audio, or a response is asked for."""
+    """One client's session. It takes no slot until there is audio, or a response is asked for."""
 
     def __init__(self, backend: Backend, outbox: Outbox, config: Config) -> None:
         self._backend, self._outbox, self._config = backend, outbox, config
         self._plan: Plan | None = None
-        self._items, self._reader, self._feed = Items(outbox), LineReader(), new_feed()
+        self._items, self._reader, self._feed = Items(outbox), LineReader(), Feed(FEED_LENGTH)
         self._turns = CallerTurns(outbox, self._items)
         self._responses = Responses(outbox, self._items)
         self._mode: asyncio.Future[Conversation | Transcription] = asyncio.Future()
@@ -141,28 +141,29 @@ class RealtimeSession:
         return self._mode.result()
 
     async def _conversation(self) -> Conversation:
-        if self._config.type == "realtime" and isinstance(
-            mode := await self._start(), Conversation
-        ):
-            return mode
-        raise unsupported("a transcription session has no responses", "type")
+        mode = await self._start() if self._config.type == "realtime" else None
+        if not isinstance(mode, Conversation):
+            raise unsupported("a transcription session has no responses", "type")
+        return mode
 
     async def _put(self, frames: Samples) -> None:
         for following, samples in zip(reversed(range(len(frames))), frames, strict=True):
-            await self._feed.put(
-                CallerFrame(samples, self._reader.seconds - following / FRAME_RATE)
-            )
+            seconds = self._reader.seconds - following / FRAME_RATE
+            await self._feed.put(CallerFrame(samples, seconds))
 
-    async def _end_buffer(self, cue: DeferredAction) -> None:
-        if cue.action == "commit" and round(cue.seconds - self._buffer_start, 6) < _SHORTEST_COMMIT:
+    async def _end_buffer(self, action: DeferredAction) -> None:
+        if (
+            action.kind == "commit"
+            and round(action.seconds - self._buffer_start, 6) < _SHORTEST_COMMIT
+        ):
             reason = f"the buffer has less than {1000 * _SHORTEST_COMMIT:g} ms of audio"
             raise Refusal(reason, "input_audio_buffer_commit_empty")
-        self._buffer_start = cue.seconds
+        self._buffer_start = action.seconds
         if not self._mode.done():
             self._outbox.add("input_audio_buffer.cleared")
             return
         await self._put(self._reader.flush())
-        await self._feed.put(cue)
+        await self._feed.put(action)
 
     async def _ask_for_response(self, event: Json) -> None:
         check_output(asked := field(event, "response", dict, {}))
@@ -178,16 +179,10 @@ class RealtimeSession:
         # Frameworks open every call with a typed message, as a cue for the model to start.
         is_typed = bool(items and items[-1].get("role") == "user" and self._responses.count)
         detection = self._config.turn_detection
-        is_interruptible, failure = bool(detection and detection.interrupts), is_typed and not text
-        self._responses.ask(
-            Request(
-                event.get("event_id"),
-                metadata or None,
-                text,
-                is_interruptible,
-                _CANNOT_READ if failure else None,
-            )
-        )
+        is_interruptible = bool(detection and detection.interrupts)
+        failure = _CANNOT_READ if is_typed and not text else None
+        request = Request(event.get("event_id"), metadata or None, text, is_interruptible, failure)
+        self._responses.ask(request)
         await self._feed.put(DeferredAction("respond"))
 
     async def _truncate(self, event: Json) -> None:

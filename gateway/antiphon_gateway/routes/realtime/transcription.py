@@ -9,7 +9,7 @@ from antiphon.results import Heard
 from antiphon_gateway.live_transcription import Block, transcribe_live
 from antiphon_gateway.routes.realtime.config import TurnDetection
 from antiphon_gateway.routes.realtime.events import Outbox
-from antiphon_gateway.routes.realtime.feed import CallerFrame, DeferredAction, Feed
+from antiphon_gateway.routes.realtime.feed import END_CALL, CallerFrame, DeferredAction, Feed
 from antiphon_gateway.routes.realtime.plan import Plan
 from antiphon_gateway.routes.realtime.turns import CallerTurns
 
@@ -27,11 +27,11 @@ class Transcription:
     async def reconfigure(self, plan: Plan) -> None:
         old, self._plan = self._plan, plan
         if (old.fixed, old.config.turn_detection) != (plan.fixed, plan.config.turn_detection):
-            await self._feed.put(DeferredAction("end call"))
+            await self._feed.put(END_CALL)
 
     async def run(self) -> None:
         while True:
-            if (first := await self._feed.get()) != DeferredAction("end call"):
+            if (first := await self._feed.get()) != END_CALL:
                 await self._call(first)
 
     async def _call(self, first: CallerFrame | DeferredAction) -> None:
@@ -50,7 +50,7 @@ class Transcription:
 
     async def _blocks(self, item: CallerFrame | DeferredAction) -> AsyncIterator[Block]:
         frames = 0
-        while item != DeferredAction("end call"):
+        while item != END_CALL:
             if isinstance(item, CallerFrame):
                 frames += 1
                 yield item.samples
@@ -66,9 +66,10 @@ class Transcription:
                 if self._turns.is_open:
                     self._end_turn(event.time + self._shift)
             else:
-                cue, heard_seconds = event.id
-                self._shift = cue.seconds - heard_seconds
-                (self._turns.commit if cue.action == "commit" else self._turns.clear)(cue.seconds)
+                action, heard_seconds = event.id
+                self._shift = action.seconds - heard_seconds
+                close = self._turns.commit if action.kind == "commit" else self._turns.clear
+                close(action.seconds)
                 self._turns.complete()
 
     def _has_stopped(self, heard: Heard, without_heads: TurnDetection | None) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,50 +18,48 @@ _STEPS_AHEAD = 3  # asked of the engine, so that its next step never waits for t
 _RUN = 64  # phrases or known steps, after which other streams get the loop
 
 
+@dataclass(frozen=True)
 class Utterance:
     """Writes a stream's text into a script while the engine speaks it, and sends the frames."""
 
-    def __init__(
-        self, exchange: Exchange, reader: TurnReader, writer: ScriptWriter, timeline: Timeline
-    ) -> None:
-        self._exchange = exchange
-        self._reader = reader
-        self._writer = writer
-        self._timeline = timeline
+    exchange: Exchange
+    reader: TurnReader
+    writer: ScriptWriter
+    timeline: Timeline
 
     async def read(self) -> None:
-        async for part in self._exchange.texts():
-            for count, line in enumerate(self._reader.read(part.text, part.last), 1):
-                self._writer.add(line)
+        async for part in self.exchange.texts():
+            for count, line in enumerate(self.reader.read(part.text, part.last), 1):
+                self.writer.add(line)
                 if count % _RUN == 0:
                     await asyncio.sleep(0)
             if part.last:
-                self._writer.finish()
+                self.writer.finish()
 
     async def speak(
         self, engine: KyutaiEngine, lease: Lease[None, SpeechFrame | NeedsText | None]
     ) -> None:
         known = await self._known_inputs()
-        if self._timeline.is_over:
+        if self.timeline.is_over:
             return
-        lease.prepare(engine.begin(lease.slot, self._timeline, known))
+        lease.prepare(engine.begin(lease.slot, self.timeline, known))
         for _ in range(_STEPS_AHEAD):
             lease.put(None)
         async for answer in lease:
             if isinstance(answer, NeedsText):
                 await self._wait_for_text(answer.revision)
             elif answer:
-                if answer.index >= self._exchange.next_index:
-                    await self._exchange.send(self._describe(answer))
+                if answer.index >= self.exchange.next_index:
+                    await self.exchange.send(self._describe(answer))
                 if answer.is_last:
                     return
             lease.put(None)
 
     async def _known_inputs(self) -> Codes:
         """The inputs of the steps that a recorded voice and a history make known."""
-        timeline, known, count = self._timeline, [], 0
+        timeline, known, count = self.timeline, [], 0
         while timeline.is_prefilling:
-            await self._exchange.wait_until(lambda: timeline.can_step)
+            await self.exchange.wait_until(lambda: timeline.can_step)
             if (inputs := timeline.prefill_step()) is not None:
                 known.append(inputs)
             if (count := count + 1) % _RUN == 0:
@@ -68,11 +67,11 @@ class Utterance:
         return np.array(known, dtype=np.int64)
 
     async def _wait_for_text(self, revision: int) -> None:
-        await self._exchange.wait_until(lambda: self._writer.script.revision > revision)
+        await self.exchange.wait_until(lambda: self.writer.script.revision > revision)
 
     def _describe(self, frame: SpeechFrame) -> SpokenFrame:
         """A frame's message. A word lasts until the next entry starts."""
-        timeline, index, script = self._timeline, frame.index, self._writer.script
+        timeline, index, script = self.timeline, frame.index, self.writer.script
         advances, lead = timeline.aligner.advances, timeline.lead
         first_new = bisect_left(advances, index + lead) if index else 0
         message = SpokenFrame(

@@ -72,7 +72,8 @@ class NamedVoices:
             if len(self._fetches) >= _MAX_WAITING:
                 raise Busy("too many voices are being fetched at once; try again later")
             self._fetches[name] = task = asyncio.create_task(self._fetch(name))
-            task.add_done_callback(lambda _: task.cancelled() or task.exception())  # if all left
+            # Marks any failure as seen, since every caller may have left by then.
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return await asyncio.shield(self._fetches[name])
 
     async def _fetch(self, name: str) -> Embedding:
