@@ -152,10 +152,8 @@ class RealtimeSession:
             await self._feed.put(CallerFrame(samples, seconds))
 
     async def _end_buffer(self, action: DeferredAction) -> None:
-        if (
-            action.kind == "commit"
-            and round(action.seconds - self._buffer_start, 6) < _SHORTEST_COMMIT
-        ):
+        buffered = round(action.seconds - self._buffer_start, 6)
+        if action.kind == "commit" and buffered < _SHORTEST_COMMIT:
             reason = f"the buffer has less than {1000 * _SHORTEST_COMMIT:g} ms of audio"
             raise Refusal(reason, "input_audio_buffer_commit_empty")
         self._buffer_start = action.seconds

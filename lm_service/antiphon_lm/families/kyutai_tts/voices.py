@@ -105,7 +105,9 @@ class NamedVoices:
         file = self._own.get(name) or self._listed.get(name)
         if file is None and not self._has_whole_list:
             file = File(self._hub, name + self._suffix)
-        return file and (file.repository.local(file.name) or file.repository.find(file.name))
+        if file is None:
+            return None
+        return file.repository.local(file.name) or file.repository.find(file.name)
 
     def _list_hub(self) -> None:
         self._listed_at = time.monotonic()
