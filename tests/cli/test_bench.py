@@ -5,6 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from antiphon import InvalidInput
+from antiphon_cli.checkpoints.random_model import kept_checkpoint
+from antiphon_cli.commands.bench import _SHAPES
 from antiphon_cli.load.callers import Outcome
 from antiphon_cli.load.trials import Trial, capacity, search
 from antiphon_lm.families.kyutai_tts.random_checkpoints import TTS_0_75B
@@ -60,6 +63,13 @@ def test_bench_serves_random_weights_and_sees_frames_that_are_late(tmp_path, mon
     lines = antiphon("bench", "--random", "small", *flags).stdout.splitlines()
     assert lines[1].split()[::6] == ["1", "5/5"]
     assert lines[2] == "small, int4 on cpu, full window: 0 callers stayed in real time"
+
+
+def test_the_help_names_every_published_shape(tmp_path):
+    with pytest.raises(InvalidInput) as refusal:
+        kept_checkpoint("unknown", tmp_path)
+    known = set(str(refusal.value).partition("one of ")[2].split(", "))
+    assert set(_SHAPES.split(", ")) == known - {"small"}
 
 
 def test_bench_counts_the_callers_that_the_codec_alone_refuses(servers):

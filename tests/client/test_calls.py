@@ -254,6 +254,7 @@ FORKING = """
 import multiprocessing, sys
 import numpy as np
 from antiphon import Error, Session
+from antiphon import Codec
 
 session = Session(*sys.argv[1:])
 
@@ -282,3 +283,17 @@ def test_a_fork_works_before_the_first_call_and_afterwards_says_to_spawn(servers
     assert (before, parents, result.returncode) == ("2", "1", 0)
     assert "spawn" in after
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: Session(typo=1),
+        lambda: Codec(typo=1),
+        lambda: Session().speak("one", typo=1),
+        lambda: next(Session().transcribe(SPEECH, typo=1)),
+    ],
+)
+def test_an_unknown_keyword_is_refused(call):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'typo'"):
+        call()
