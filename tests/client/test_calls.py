@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from antiphon import AsyncSession, Codec, InvalidInput
+from antiphon import AsyncSession, Codec, InvalidInput, Session
 from antiphon.audio.activity import ActivityDetector
 from antiphon.audio.output import OutputFormat
 from antiphon.audio.samples import BlockReader

@@ -153,13 +153,13 @@ def test_samples_read_as_an_array_are_those_that_msgpack_reads(single, count):
         {"pcm": pcm, "type": "Other"},
     ):
         data = msgpack.packb(message, use_single_float=single)
-        found = asr._unpack(data)
+        found = asr.unpack(data)
         assert found | {"pcm": list(found["pcm"])} == msgpack.unpackb(data)
         is_usual = count > 15 and message["type"] == "Audio" and message["pcm"] is pcm
         assert isinstance(found["pcm"], np.ndarray) == is_usual
         for damaged in (data[:-1], data + b"\0"):
             with pytest.raises(InvalidInput):
-                asr._unpack(damaged)
+                asr.unpack(damaged)
 
 
 def test_large_text_is_refused_before_it_is_read(strict):

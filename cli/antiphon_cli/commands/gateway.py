@@ -35,7 +35,12 @@ def gateway(
     ] = GatewaySettings.max_uploads,
     request_timeout: Annotated[
         float,
-        flag("request-timeout", "Seconds for a header, or a stall in a body.", min=0.1, max=3600),
+        flag(
+            "request-timeout",
+            "Seconds for a request's header, and for a stall in its body.",
+            min=0.1,
+            max=3600,
+        ),
     ] = GatewaySettings.request_timeout,
     workers: Annotated[
         int, flag("workers", "Processes; one fills a core.", min=1, max=256)

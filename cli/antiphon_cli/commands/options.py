@@ -42,6 +42,9 @@ RawEncoding: TypeAlias = Annotated[
 ]
 RawSampleRate: TypeAlias = Annotated[
     int | None,
-    _raw(metavar="HZ", help="Of --raw input. Default: 24000 for pcm16, 8000 for mulaw and alaw."),
+    _raw(
+        metavar="HZ",
+        help="The rate of --raw input. Default: 24000 for pcm16, 8000 for mulaw and alaw.",
+    ),
 ]
 AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON.")]
