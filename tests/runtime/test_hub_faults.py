@@ -168,6 +168,13 @@ def test_a_silent_hub_is_given_up_on_and_the_cache_answers(hub, monkeypatch):
         assert len(hub.faults) == 98, "it is not asked again for each file"
 
 
+def test_a_failure_while_the_family_is_detected_is_reported(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
+    hub.faults += [("HEAD", "", None)] * 2
+    result = antiphon("convert", "--model", "owner/moshi", "-o", tmp_path / "converted")
+    assert_fails(result, "cannot download config.json", "timed out")
+
+
 def test_a_mirrors_plain_404_is_a_missing_file(tmp_path, monkeypatch):
     shutil.copytree(MOSHI, folder := tmp_path / "tuned")
     (folder / "config.json").rename(folder / "moshi_lm_kwargs.json")
