@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from antiphon import AsyncSession, Codec, InvalidInput
+from antiphon import AsyncSession, Codec, InvalidInput, Session
 from antiphon.audio.activity import ActivityDetector
 from antiphon.audio.output import OutputFormat
 from antiphon.audio.samples import BlockReader
@@ -215,7 +215,7 @@ def test_output_is_80_ms_of_the_same_sound(rate, encoding, floor):
         return 0.2 * np.sin(2 * np.pi * tones * seconds).sum(0)
 
     frames = sound(np.arange(24_000 * 2) / 24_000).astype(np.float32).reshape(-1, 1920)
-    blocks = [BlockReader(encoding).read(output.convert(frame)) for frame in frames]
+    blocks = [BlockReader(encoding).read(output.convert(frame))[0] for frame in frames]
     assert {len(block) for block in blocks} == {rate * 0.08}
     expected = sound(np.arange(rate * 2) / rate - delay)
     assert decibels(np.concatenate(blocks)[1000:], expected[1000:]) > floor
@@ -254,6 +254,7 @@ FORKING = """
 import multiprocessing, sys
 import numpy as np
 from antiphon import Error, Session
+from antiphon import Codec
 
 session = Session(*sys.argv[1:])
 
@@ -282,3 +283,17 @@ def test_a_fork_works_before_the_first_call_and_afterwards_says_to_spawn(servers
     assert (before, parents, result.returncode) == ("2", "1", 0)
     assert "spawn" in after
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: Session(typo=1),
+        lambda: Codec(typo=1),
+        lambda: Session().speak("one", typo=1),
+        lambda: next(Session().transcribe(SPEECH, typo=1)),
+    ],
+)
+def test_an_unknown_keyword_is_refused(call):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'typo'"):
+        call()

@@ -118,7 +118,7 @@ class ServerState:
             traffic.stalls.beat(time.monotonic())
             await self.tick(min(_BEAT, every))
             now = time.monotonic()
-            if now >= checked_at + every or self.draining.is_set() > was_draining:
+            if now >= checked_at + every or (self.draining.is_set() and not was_draining):
                 self._busy = (traffic.busy_seconds - busy) / (now - checked_at)
                 checked_at, busy, was_draining = now, traffic.busy_seconds, self.draining.is_set()
                 self.hear_neighbours()

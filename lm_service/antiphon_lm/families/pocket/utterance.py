@@ -1,6 +1,7 @@
 """One `Speak` stream, from its acceptance on: text comes in, and frames go out."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,49 +11,27 @@ from antiphon.v1 import speech_pb2
 from antiphon_lm.families.pocket.engine import SpokenLatent, TokenizedPiece, TtsEngine
 from antiphon_lm.families.pocket.preprocessing import TextPreprocessor, is_short
 from antiphon_lm.speaking import Exchange
-from antiphon_lm.spoken_text import Reading
 from antiphon_lm.spoken_text.arriving import ArrivingText
 from antiphon_runtime.scheduling.leases import Lease
-from antiphon_runtime.serving.streams import ServerStream
 
 _FRAMES_AHEAD = 2  # asked of the engine, so that its next step never waits for this loop
 
 
+@dataclass(frozen=True)
 class Utterance:
     """Speaks each piece of a `Speak` stream's text, and sends the frames."""
 
-    def __init__(
-        self,
-        stream: ServerStream,
-        config: speech_pb2.SpeakConfig,
-        reading: Reading,
-        preprocessor: TextPreprocessor,
-        engine: TtsEngine,
-        lease: Lease[None, SpokenLatent | None],
-    ) -> None:
-        self._stream = stream
-        self._config = config
-        self._preprocessor = preprocessor
-        self._engine = engine
-        self._lease = lease
-        self._text = ArrivingText(reading, preprocessor.fits, self._wait_for_text)
-        self._seed = config.seed if config.HasField("seed") else None
-        self._exchange = Exchange(stream, config)
+    exchange: Exchange
+    config: speech_pb2.SpeakConfig
+    preprocessor: TextPreprocessor
+    engine: TtsEngine
+    lease: Lease[None, SpokenLatent | None]
 
-    async def run(self) -> None:
-        self._stream.accept(self._config.window)
-        await self._stream.run(self._speak(), self._read())
-
-    async def _read(self) -> None:
-        async for part in self._exchange.texts():
-            self._text.add(part.text)
-            self._text.has_ended = part.last
-
-    async def _speak(self) -> None:
-        resume = self._config.resume
+    async def speak(self, text: ArrivingText) -> None:
+        resume = self.config.resume
         number, heard = resume.first_piece, resume.heard_frames
-        async for written in self._text.pieces(resume.piece_start):
-            piece, count = self._preprocessor.prepared(written), 0
+        async for written in text.pieces(resume.piece_start):
+            piece, count = self.preprocessor.prepared(written), 0
             latents = self._say(piece.text, number) if piece.text else self._silence(piece.pause)
             async for latent in latents:
                 if count >= heard:
@@ -61,31 +40,26 @@ class Utterance:
             number, heard = number + 1, 0
 
     async def _say(self, text: str, number: int) -> AsyncIterator[list[float]]:
-        """The latents of the utterance's piece with this number, which with the seed fixes them."""
-        noise = np.random.default_rng(None if self._seed is None else [self._seed, number])
-        tail_frames = self._engine.config.variant.tail_frames or (5 if is_short(text) else 3)
-        piece = TokenizedPiece(self._preprocessor.encode(text), tail_frames, noise)
-        self._lease.prepare(partial(self._engine.begin, self._lease.slot, piece))
+        """A piece's latents. With a seed, its noise depends only on that and on its number."""
+        seed = [self.config.seed, number] if self.config.HasField("seed") else None
+        noise = np.random.default_rng(seed)
+        tail_frames = self.engine.config.variant.tail_frames or (5 if is_short(text) else 3)
+        piece = TokenizedPiece(self.preprocessor.encode(text), tail_frames, noise)
+        self.lease.prepare(partial(self.engine.begin, self.lease.slot, piece))
         for _ in range(1 + _FRAMES_AHEAD):
-            self._lease.put(None)
-        async for spoken in self._lease:
+            self.lease.put(None)
+        async for spoken in self.lease:
             if spoken is None:  # asked for before the last piece was known to be over
                 continue
             yield spoken.latent.tolist()
             if spoken.is_last:
                 return
-            self._lease.put(None)
+            self.lease.put(None)
 
     async def _silence(self, seconds: float) -> AsyncIterator[list[float]]:
         for _ in range(max(1, round(seconds * FRAME_RATE))):
-            yield [0.0] * self._engine.config.latent_size
+            yield [0.0] * self.engine.config.latent_size
 
     async def _send(self, latent: list[float], text: str | None) -> None:
         frame = speech_pb2.SpokenFrame(latent=latent, starts_piece=text is not None, text=text)
-        await self._exchange.send(frame)
-
-    async def _wait_for_text(self, seconds: float | None) -> bool:
-        came = await self._exchange.wait_for_message(seconds or self._stream.idle_timeout)
-        if not (came or seconds):
-            raise self._stream.idle_error("sent no text")
-        return came
+        await self.exchange.send(frame)
