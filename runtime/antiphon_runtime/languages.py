@@ -29,7 +29,8 @@ class Language:
             raise InvalidInput(
                 f"unknown language {tag[:40]!r}; give a code such as en, en-GB or cs"
             )
-        return cls(_CODES.get(parts[1], parts[1]), parts[2] or "")
+        name: str = parts[1]
+        return cls(_CODES.get(name, name), parts[2] or "")
 
     @property
     def is_english(self) -> bool:

@@ -103,7 +103,7 @@ def test_neighbours_and_the_codec_streams_that_a_call_brings_are_counted(clock):
     beside.traffic.budget.neighbours = [Neighbour([Claim("encode", 0, 0.005, 0.001)])]
     assert beside.pool.room == alone.pool.room
     beside.pool.admission.needs = ["encode"]
-    assert len(fill(beside)) == pytest.approx((0.068 - 0.017) / 0.00145, abs=3)
+    assert len(fill(beside)) == pytest.approx((0.076 - 0.017) / (1.15 * 0.00145), abs=3)
 
 
 def test_a_burst_of_encoders_leaves_time_for_their_decoders(clock):

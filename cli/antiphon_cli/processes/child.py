@@ -16,7 +16,7 @@ class Parent:
 
     def __init__(self, shares_device: bool = False) -> None:
         self.shares_device = shares_device  # among several services, which plan together
-        self._first_line: Future[bytes] = Future()
+        self._answer: Future[bytes] = Future()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def tell(self, **message: object) -> None:
@@ -24,13 +24,14 @@ class Parent:
 
     async def exchange_demands(self, demand: Demand) -> list[Demand]:
         """The demands of all the services that the parent has started, this one's among them."""
+        self._answer = Future()
         self.tell(demand=asdict(demand))
-        line = await asyncio.shield(asyncio.wrap_future(self._first_line))
+        line = await asyncio.shield(asyncio.wrap_future(self._answer))
         return [Demand(**one | {"needs": Needs(**one["needs"])}) for one in json.loads(line)]
 
     def _listen(self) -> None:
         # Unbuffered, as a buffer's lock would be held when the interpreter shuts down.
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as pipe:
-            self._first_line.set_result(pipe.readline() or exit_now(0))
-            pipe.read()
+            for line in pipe:
+                self._answer.set_result(line)
         exit_now(0)

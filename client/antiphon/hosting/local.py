@@ -26,9 +26,9 @@ class LocalServices:
 
     Where there are several of a service, the later ones have a number, as in "lm 2".
 
-    A child writes lines of JSON on its standard output. A service first writes its demand for
-    memory, and is sent all the services' demands. Then each child reports its addresses or its
-    error. It exits when its standard input closes, which it does however the parent dies.
+    A child writes lines of JSON on its standard output. Each time that all the services have
+    written their demands for memory, each is sent the whole list. Then each child reports its
+    addresses or its error. It exits when its standard input closes, as it does if the parent dies.
     """
 
     def __init__(
@@ -108,8 +108,9 @@ class _DemandExchange:
             self._arrived[name] = (demand, pipe)
             if len(self._arrived) < len(self._names):
                 return
-        line = json.dumps([self._arrived[name][0] for name in self._names]) + "\n"
-        for _, pipe in self._arrived.values():
+            arrived, self._arrived = self._arrived, {}
+        line = json.dumps([arrived[name][0] for name in self._names]) + "\n"
+        for _, pipe in arrived.values():
             with contextlib.suppress(OSError, ValueError):  # it has died, or been stopped
                 os.write(pipe.fileno(), line.encode())
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 
 from antiphon.frames import FRAME_SECONDS
 
-# The share of each frame's time that live streams may take. The rest is for uneven steps, and for
-# calls that must leave another replica.
-NEW_CALLS_SHARE, RESUMED_CALLS_SHARE = 0.8, 1.0
+# New calls must fit in less than a frame, with each stream counted above its cost. That leaves time
+# for uneven steps, and for calls that must leave another replica.
+_FOR_NEW_CALLS, _HEADROOM = 0.95 * FRAME_SECONDS, 1.15
 LATE_AFTER = 2 * FRAME_SECONDS  # from a frame's coming to its answer
 _CROWDED = 0.6  # of a frame's time
 
@@ -31,6 +31,9 @@ class Claim:
     cores: float = 1.0  # the share of the device that its steps use
     ahead: int = 0  # of its streams, those that are ahead of real time, and so can wait for a gap
 
+    def seconds(self, headroom: float) -> float:
+        return self.fixed + headroom * self.streams * self.per_stream if self.streams else 0
+
 
 @dataclass(frozen=True)
 class Neighbour:
@@ -38,8 +41,6 @@ class Neighbour:
 
     claims: Sequence[Claim] = ()
     busy: float = 0.0  # the share of the device that it has lately used, out of turn
-    is_loading: bool = False
-    parent: int = 0  # its parent's process id
 
 
 @dataclass
@@ -53,11 +54,14 @@ class TimeBudget:
     def claims(self) -> list[Claim]:
         return [claim() for claim in self.pools]
 
-    def seconds(self, more: Mapping[str, int]) -> float:
+    def seconds(self, more: Mapping[str, int], headroom: float = 1) -> float:
         """The time that live streams would take of each frame, with `more` in this process."""
         own = [replace(c, streams=c.streams + more.get(c.pool, 0)) for c in self.claims]
         every = _with_streams_to_come([*own, *self._others])
-        return max(sum(map(_seconds, own)), sum(claim.cores * _seconds(claim) for claim in every))
+        return max(
+            sum(claim.seconds(headroom) for claim in own),
+            sum(claim.cores * claim.seconds(headroom) for claim in every),
+        )
 
     def admits(self, more: Mapping[str, int], is_resumed: bool, chunk: float) -> bool:
         """Whether all would stay on time, with these streams and a prefill's chunks among them."""
@@ -65,14 +69,15 @@ class TimeBudget:
         if needed <= self.seconds({}):  # an LM here has counted them already
             return True
         if is_resumed:
-            return needed <= RESUMED_CALLS_SHARE * FRAME_SECONDS
+            return needed <= FRAME_SECONDS
         # A frame may wait for a round of steps and a chunk, and then takes its own round.
-        return needed <= NEW_CALLS_SHARE * FRAME_SECONDS and 2 * needed + chunk <= LATE_AFTER
+        return self.seconds(more, _HEADROOM) <= _FOR_NEW_CALLS and 2 * needed + chunk <= LATE_AFTER
 
     def room(self, each: Mapping[str, int]) -> int:
         """How many more calls would fit that each bring these streams. Below 0 if it is over."""
-        one, two = (self.seconds({pool: n * calls for pool, n in each.items()}) for calls in (1, 2))
-        return 1 + math.floor((NEW_CALLS_SHARE * FRAME_SECONDS - one) / max(two - one, 1e-6))
+        twice = {pool: 2 * streams for pool, streams in each.items()}
+        one, two = self.seconds(each, _HEADROOM), self.seconds(twice, _HEADROOM)
+        return 1 + math.floor((_FOR_NEW_CALLS - one) / max(two - one, 1e-6))
 
     @property
     def is_crowded(self) -> bool:
@@ -87,7 +92,7 @@ class TimeBudget:
     @property
     def spare(self) -> float:
         """The seconds of each frame that one pool may give to bulk work."""
-        spare = max(0, NEW_CALLS_SHARE * FRAME_SECONDS - self.seconds({}))
+        spare = max(0, _FOR_NEW_CALLS - self.seconds({}, _HEADROOM))
         return spare / max(1, sum(claim.has_bulk for claim in [*self.claims, *self._others]))
 
     @property
@@ -110,7 +115,3 @@ def _with_streams_to_come(claims: list[Claim]) -> list[Claim]:
         missing.update(dict.fromkeys(claim.needs, claim.streams))
         missing[claim.pool] -= claim.streams
     return [replace(c, streams=c.streams + max(0, missing.pop(c.pool, 0))) for c in claims]
-
-
-def _seconds(claim: Claim) -> float:
-    return claim.fixed + claim.streams * claim.per_stream if claim.streams else 0

@@ -11,7 +11,7 @@ from antiphon.frames import FRAME_SECONDS
 CUSHION = 1.0  # seconds
 _PACED = 0.75 * FRAME_SECONDS  # between frames; a caller who waits this long is not rushing
 # No microphone gets this far ahead of the time since its call began, so the sender has a file.
-_RUSHING = 3.0  # seconds
+_RUSHING = 2.0  # seconds; less than the frames that the Python client keeps in flight
 _BACKLOG_OF_RESUMED = 30.0  # seconds of audio that may have piled up while a call had no server
 _QUIET = 1.0  # seconds without a frame, after which none is expected
 _STALL, _AFTER_STALL = 0.3, 0.5  # seconds

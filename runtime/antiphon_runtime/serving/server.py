@@ -37,6 +37,7 @@ _OPTIONS = (
 _Health = health_pb2.HealthCheckResponse
 
 # Sends this service's demand to the others, and returns everyone's, in the same order for all.
+# It waits for all of them each time, so it is also a barrier.
 DemandExchange: TypeAlias = Callable[[Demand], Awaitable[list[Demand]]]
 
 log = logging.getLogger(__name__)
@@ -90,8 +91,14 @@ async def serving(
         stack.push_async_callback(lambda: asyncio.shield(server.stop(grace=None)))
         demand = await state.batcher.call(service.inspect)
         demands = await exchange(demand) if exchange else [demand]
-        allowance = plan_memory(demands)[demands.index(demand)]
-        await state.batcher.call(lambda: _load(service, demand, allowance, bool(exchange)))
+        place = demands.index(demand)
+        await state.batcher.call(lambda: _load(service, demand, plan_memory(demands)[place]))
+        # One at a time, and after all have loaded, or they would measure each other's noise.
+        for turn in range(len(demands) + 1):
+            if exchange:
+                await exchange(demand)
+            if turn == place:
+                await state.batcher.call(service.open_pools)
         state.is_loading = False
         await report()
         stack.callback(asyncio.create_task(keep_reporting()).cancel)
@@ -110,10 +117,10 @@ async def drain(state: ServerState) -> None:
     log.info("drained", extra={"fields": {"streams": len(state.open_streams)}})
 
 
-def _load(service: Service, demand: Demand, allowance: Allowance, has_siblings: bool) -> None:
+def _load(service: Service, demand: Demand, allowance: Allowance) -> None:
     tune_allocator_for_loading()
     try:
-        service.load(demand, allowance, has_siblings)
+        service.load(demand, allowance)
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise StartupError(
             "ran out of memory while loading; lower --slots or --precision, or free memory"

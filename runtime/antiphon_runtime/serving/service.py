@@ -1,7 +1,6 @@
 """What both gRPC servicers do with their model: load it, describe it, and pass RPCs to it."""
 
 import asyncio
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -25,7 +24,6 @@ from antiphon_runtime.devices.placement import choose_device, fit_threads
 from antiphon_runtime.devices.warm_up import warm_up_within
 from antiphon_runtime.kernels import native
 from antiphon_runtime.scheduling.costs import StepCosts
-from antiphon_runtime.scheduling.engine import Engine
 from antiphon_runtime.serving.family import Family
 from antiphon_runtime.serving.neighbours import Neighbours, share_of_cores
 from antiphon_runtime.serving.served_model import Pools, Rpc, ServedModel
@@ -63,39 +61,42 @@ class Service(ABC):
     def inspect(self) -> Demand:
         """Reads the model's configuration, and says what memory it needs. On the model thread."""
         self.state.neighbours = Neighbours(device := choose_device(self.settings.device))
-        self.state.tell_neighbours(is_loading=True)
         self.model = self._model_type(self.settings, device)
         self.state.model_name = self.model.name
         return self.model.demand()
 
-    def load(self, demand: Demand, allowance: Allowance, has_siblings: bool) -> None:
+    def load(self, demand: Demand, allowance: Allowance) -> None:
         """Loads and warms the model. On the model thread."""
         model = self.model
         model.load(allowance)
         fit_threads(model.parameters)
         demand = replace(demand, needs=model.needs)  # less any layers that it left on the host
         device = model.placement.device
-        engines = warm_up_within(allowance, demand, device, model.warm_up, model.cache_bytes)
+        self._engines = warm_up_within(allowance, demand, device, model.warm_up, model.cache_bytes)
         tune_allocator_for_steps()
-        self.state.tell_neighbours()
+
+    def open_pools(self) -> None:
+        """Measures each engine's steps, and gives it a pool. On the model thread."""
+        state, device = self.state, self.model.placement.device
         if device.type == "cpu" and share_of_cores(device) == 1:
-            self._take_turns(has_siblings)
-        costs = {name: self._measure(engine) for name, engine in engines.items()}
-        self.pools = {name: self.state.add_pool(name, engines[name], costs[name]) for name in costs}
-        for pool in self.pools.values():
+            state.take_turns()
+        self.pools = {}
+        for name, engine in self._engines.items():
+            costs = StepCosts.measure(engine, time.monotonic, state.batcher.take_turn)
+            costs.per_frame += _SERVING_A_FRAME * state.takes_turns
+            self.pools[name] = pool = state.add_pool(name, engine, costs)
             pool.admission.cores = share_of_cores(device)
         self._link_pools()
-        self.state.tell_neighbours()
-        self._rpcs = {**model.rpcs(self.pools), "GetInfo": self._get_info}
+        state.tell_neighbours()
+        self._rpcs = {**self.model.rpcs(self.pools), "GetInfo": self._get_info}
 
     def summary(self) -> str:
         """One line for the operator on what was loaded."""
         model, slots = self.model, max(pool.total for pool in self.pools.values())
         self.state.hear_neighbours()
-        callers = min(
-            slots, next(iter(self.pools.values())).admission.room
-        )  # a call's first stream
-        pace = f"about {callers} live callers stay on time" if callers > 0 else _TOO_SLOW
+        first_pool = next(iter(self.pools.values()))  # where a call starts
+        callers = min(slots, first_pool.admission.room)
+        pace = f"live callers that stay on time: about {callers}" if callers > 0 else _TOO_SLOW
         facts = [f"{model.name}, {model.placement}, {slots} slots", pace, model.remark()]
         return "; ".join(filter(None, facts))
 
@@ -129,22 +130,6 @@ class Service(ABC):
     @abstractmethod
     def _link_pools(self) -> None:
         """Tells each pool's `Admission` which other streams its calls bring."""
-
-    def _take_turns(self, has_siblings: bool) -> None:
-        """Waits for the services that started with this one, whose loading would slow its steps."""
-        state = self.state
-        assert state.neighbours
-        while has_siblings and any(
-            one.is_loading and one.parent == os.getppid() for one in state.neighbours.read()
-        ):
-            time.sleep(0.05)
-        if turns := state.neighbours.open_turns():
-            state.turns, state.batcher.take_turn = turns, turns.taken
-
-    def _measure(self, engine: Engine[Any, Any, Any]) -> StepCosts:
-        costs = StepCosts.measure(engine, time.monotonic, self.state.batcher.take_turn)
-        costs.per_frame += _SERVING_A_FRAME * bool(self.state.turns)
-        return costs
 
     def _explain_missing(self, rpc: str) -> str:
         """What to tell a caller of an RPC that the model does not serve."""

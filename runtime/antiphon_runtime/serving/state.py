@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import logging
 import math
-import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +16,6 @@ from antiphon_runtime.scheduling.costs import StepCosts
 from antiphon_runtime.scheduling.engine import Answer, Engine, Frame, Options
 from antiphon_runtime.scheduling.jobs import StepRecord
 from antiphon_runtime.scheduling.slot_pool import SlotPool
-from antiphon_runtime.scheduling.turns import Turns
 from antiphon_runtime.serving.bulk_queue import BulkQueue
 from antiphon_runtime.serving.metrics import Metrics
 from antiphon_runtime.serving.neighbours import Neighbours
@@ -46,7 +44,7 @@ class ServerState:
         self.open_streams: set[Any] = set()
         self.bulk_queues: dict[SlotPool[Any, Any, Any], BulkQueue] = {}
         self.neighbours: Neighbours | None = None  # once the device is known
-        self.turns: Turns | None = None  # where its steps use every core
+        self.takes_turns = False
         self._busy = 0.0  # the share of the last second that the model ran for
         self._late_frames, self._warned_at = 0, -math.inf
         self._checks: set[Callable[[], None]] = set()
@@ -70,15 +68,20 @@ class ServerState:
         pool.on_step = on_step
         return pool
 
+    def take_turns(self) -> None:
+        """From now on, steps wait for those of any neighbour that does the same."""
+        if self.neighbours and (turns := self.neighbours.open_turns()):
+            self.takes_turns, self.batcher.take_turn = True, turns.taken
+
     def hear_neighbours(self) -> None:
         if self.neighbours:
             self.batcher.traffic.budget.neighbours = self.neighbours.read()
 
-    def tell_neighbours(self, is_loading: bool = False) -> None:
+    def tell_neighbours(self) -> None:
         if self.neighbours:
             claims = self.batcher.traffic.budget.claims
-            busy = 0 if self.turns else self._busy * max((c.cores for c in claims), default=1)
-            self.neighbours.publish(Neighbour(claims, busy, is_loading, os.getppid()))
+            busy = 0 if self.takes_turns else self._busy * max((c.cores for c in claims), default=1)
+            self.neighbours.publish(Neighbour(claims, busy))
 
     @property
     def is_live(self) -> bool:
