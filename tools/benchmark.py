@@ -20,6 +20,7 @@ from peers import (
     kyutai_tts,
     llama_cpp,
     long_file,
+    one_recording,
     ours,
     personas,
     references,
@@ -163,6 +164,7 @@ def main() -> None:
             kept_checkpoint("stt-1b", options.models), given("audio")
         ),
         "long-file-words": long_file.report_words,
+        "one-recording": lambda: one_recording.report(options.models, given("audio")),
         "admission": lambda: admission.report(options.models),
         "transport": transport.report,
         "rounding": lambda: rounding.report(options.text_model),

@@ -67,6 +67,38 @@ def test_any_mix_of_slots_and_steps_gives_each_stream_its_own_result(fixed, prec
             assert decibels(result, attend_to_history(histories[slot])[-steps:]) > floor
 
 
+def test_undone_steps_leave_no_trace_in_a_full_ring(fixed):
+    chance, generator = random.Random(0), torch.Generator().manual_seed(0)
+    cache, history = new_cache(1), torch.zeros(0, 3 * DIM)
+    for _ in range(30):
+        qkv, kept = torch.randn(1, 4, 3 * DIM, generator=generator), chance.randint(1, 4)
+        result = attend(cache, [0], qkv, fixed)[0, :kept]
+        cache.rewind(0, 4 - kept)
+        history = torch.cat([history, qkv[0, :kept]])
+        assert decibels(result, attend_to_history(history)[-kept:]) > 100
+
+
+def test_a_reset_clears_undone_steps_too():
+    attend(cache := new_cache(1), [0], torch.ones(1, 4, 3 * DIM))
+    cache.rewind(0, 3)
+    cache.reset(0)
+    assert not cache.rings[0].values.any()
+
+
+@pytest.mark.parametrize("fixed", ["native"], indirect=True)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+def test_the_c_kernel_gives_the_same_bits_for_steps_taken_together(fixed, precision):
+    shape = AttentionShape(1, 2, 128, context=70, max_period=1e4, max_steps=7)
+    qkv = torch.randn(140, 3 * 256, generator=torch.Generator().manual_seed(0))
+
+    def run(steps):
+        cache = AttentionCache(shape, 1, Placement(torch.device("cpu"), precision))
+        rows = Rows(torch.tensor([0]))
+        return torch.cat([cache.advance(rows, steps)(cache.rings[0], x) for x in qkv.split(steps)])
+
+    assert torch.equal(run(7), run(1))
+
+
 def test_a_large_channel_in_the_keys_does_not_swamp_the_rest_in_8_bits(fixed):
     shape, cpu = AttentionShape(1, 1, 64, 40, 1e12, max_steps=40), torch.device("cpu")
     qkv = torch.randn(40, 3, 64, generator=torch.Generator().manual_seed(0))

@@ -45,13 +45,24 @@ class AttentionCache:
         self.turns = self.frequencies / math.tau
         self.placement = placement
         self._tensors = [tensor for ring in self.rings for tensor in ring.tensors]
+        self._rewound_from: dict[int, int] = {}  # by slot: the furthest position that was undone
 
     def reset(self, slot: int, keep: int = 0) -> None:
         """Zeroes a slot, except its first `keep` positions. Masking alone would not hide a NaN."""
-        filled = min(int(self.positions[slot]), self.shape.capacity)
+        written = max(int(self.positions[slot]), self._rewound_from.pop(slot, 0))
+        filled = min(written, self.shape.capacity)
         for tensor in self._tensors:
             tensor[:, slot, :, keep:filled] = 0
         self.positions[slot] = keep
+
+    def rewind(self, slot: int, steps: int) -> None:
+        """Undoes the last positions of a slot's latest step, which had at most `max_steps`.
+
+        What they overwrote was already out of every later window; see `capacity`.
+        """
+        position = int(self.positions[slot])
+        self._rewound_from[slot] = max(position, self._rewound_from.get(slot, 0))
+        self.positions[slot] = position - steps
 
     def snapshot(self, slot: int, filled: int) -> list[Tensor]:
         """A copy of each layer's first keys and values, for a slot that has not wrapped around."""

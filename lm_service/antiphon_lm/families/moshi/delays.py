@@ -59,6 +59,24 @@ class DelayLines:
             drawn.append(draws)
         return np.concatenate(tokens), np.concatenate(drawn)
 
+    def foresee(
+        self, slots: NDArray[np.int64], heard: Codes, forced: Codes, guess: int
+    ) -> tuple[Codes, Codes]:
+        """What `inputs` would give for frames [rows, steps, ...], if every free draw were `guess`.
+
+        It records nothing.
+        """
+        state = (self._steps, self._history, self._forced)
+        saved, tokens, forced_draws = [array[slots] for array in state], [], []
+        for step in range(heard.shape[1]):
+            inputs, draws = self.inputs(slots, heard[:, step], forced[:, step])
+            self.outputs(slots, np.where(draws == NO_TOKEN, guess, draws))
+            tokens.append(inputs)
+            forced_draws.append(draws)
+        for array, rows in zip(state, saved, strict=True):
+            array[slots] = rows
+        return np.stack(tokens, axis=1), np.stack(forced_draws, axis=1)
+
     def outputs(self, slots: NDArray[np.int64], drawn: Codes) -> tuple[Codes, NDArray[np.bool_]]:
         """Records the step's draws, and ends the step.
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from antiphon.frames import Codes
@@ -14,9 +15,11 @@ from antiphon_lm.backbone.sampling import Sampling, to_uniforms
 from antiphon_lm.families.moshi.controls import Controls, SlotControls
 from antiphon_lm.families.moshi.delays import NO_TOKEN, DelayLines
 from antiphon_lm.families.moshi.model import LanguageModel
+from antiphon_lm.families.moshi.speculation import MAX_ROWS, PaddingForecast
 from antiphon_runtime.scheduling.engine import Preparation, Rehearsing
 from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.scheduling.stepper import (
+    Array,
     PlainStepper,
     StepperFactory,
     make_stepper,
@@ -68,9 +71,10 @@ class LmEngine(Rehearsing):
 
     A slot's first step only primes the model. Its input is the prompt's last frame, and without a
     prompt, the input is ignored.
-    """
 
-    bulk_frames = 1  # each step's input is drawn by the one before
+    Each step's input is drawn by the one before. But speech-to-text mostly draws padding, so on a
+    CPU its waiting frames run together on that guess (speculative decoding).
+    """
 
     def __init__(
         self,
@@ -80,18 +84,20 @@ class LmEngine(Rehearsing):
         prompt_cache_bytes: int = 0,
         full_window: bool = False,
     ) -> None:
-        config = model.config
+        config, device = model.config, model.placement.device
         self.slots = slots
+        self.bulk_frames = 1 if config.kind.speaks or device.type != "cpu" else MAX_ROWS
         self.window_frames = 1 if full_window else config.context
         self._full_window = full_window
         self._state = model.new_state(pool_size(slots))
         self._model = model
-        self._prefiller = Prefiller(self._state, model.placement.device, prompt_cache_bytes)
+        self._prefiller = Prefiller(self._state, device, prompt_cache_bytes)
         blank = np.zeros((config.attention.capacity, len(config.delays)), np.int64)
         self._prefiller.warm_up(slots, self._prefill(slots, blank))
         self.chunk_size = self._prefiller.chunk_size
         self._delays = DelayLines(config, slots)
         self._controls = SlotControls(config, slots)
+        self._forecast = PaddingForecast(config.special_tokens)
         self._temperatures = np.ones((slots, 2), dtype=np.float32)
         self._top_ks = np.zeros((slots, 2), dtype=np.int64)
         self._generators: dict[int, np.random.PCG64] = {}
@@ -102,7 +108,8 @@ class LmEngine(Rehearsing):
         self._default_options = SlotOptions(config.sampling, seed=0)
         if model.offload and stepper is make_stepper:
             stepper = PlainStepper  # a CUDA graph cannot hold work for the CPU
-        self._stepper = stepper(partial(model.step, self._state), slots, model.placement.device)
+        self._stepper = stepper(partial(model.step, self._state), slots, device)
+        self._speculator = PlainStepper(partial(model.speculate, self._state), slots, device)
         self._stepper.warm_up(
             blank[:1],
             self._temperatures[:1],
@@ -119,6 +126,7 @@ class LmEngine(Rehearsing):
             for cache in self._state:
                 (cache.fill if self._full_window else cache.reset)(own)
         self._delays.reset(slot)
+        self._forecast.reset(slot)
         self._controls.reset(
             slot, options.controls, sampling.text_temperature, options.negative_slot
         )
@@ -160,9 +168,26 @@ class LmEngine(Rehearsing):
     def step(
         self, slots: Sequence[int], frames: Sequence[Sequence[Input]]
     ) -> list[list[Generated | None]]:
-        """Steps each slot by one frame. The answer is None until the most delayed stream begins."""
+        """Answers each slot's frames. The answer is None until the most delayed stream begins."""
+        answers: list[list[Generated | None]] = [[] for _ in slots]
+        while rows := [row for row, done in enumerate(answers) if len(done) < len(frames[row])]:
+            waiting = [frames[row][len(answers[row]) :] for row in rows]
+            for row, new in zip(rows, self._pass([slots[r] for r in rows], waiting), strict=True):
+                answers[row] += new
+        return answers
+
+    def _pass(
+        self, slots: Sequence[int], frames: Sequence[Sequence[Input]]
+    ) -> list[list[Generated | None]]:
+        """Reads the weights once, and answers at least the first of each slot's frames."""
+        steps = self._forecast.steps_worth_running(slots, min(self.bulk_frames, *map(len, frames)))
+        if steps > 1:
+            return self._speculate(slots, [row[:steps] for row in frames])
+        return [[answer] for answer in self._step_once(slots, [row[0] for row in frames])]
+
+    def _step_once(self, slots: Sequence[int], frames: Sequence[Input]) -> list[Generated | None]:
         index = np.array(slots)
-        tokens, forced = self._delays.inputs(index, *_stack([frame for (frame,) in frames]))
+        tokens, forced = self._delays.inputs(index, *_stack(frames))
         uniforms = to_uniforms([self._generators[slot].random_raw(self._draws) for slot in slots])
         inputs = [tokens, self._temperatures[index], self._top_ks[index], uniforms, forced]
         if guided := self._controls.guided_rows(slots):
@@ -170,10 +195,42 @@ class LmEngine(Rehearsing):
         rows = [*slots, *(self._controls.negative_slots[slots[row]] for row in guided)]
         outputs = self._stepper(rows, *inputs, *self._controls.inputs(index, guided))
         drawn, pauses = (output[: len(slots)] for output in outputs)
-        self._controls.record(index, drawn[:, 0])
-        aligned, complete = self._delays.outputs(index, drawn)
+        return self._finish_step(index, drawn, pauses)
+
+    def _speculate(
+        self, slots: Sequence[int], frames: Sequence[Sequence[Input]]
+    ) -> list[list[Generated | None]]:
+        """Runs all the frames on a guess of padding. Answers each slot's up to its first miss."""
+        index, steps = np.array(slots), len(frames[0])
+        heard, forced = map(np.stack, zip(*map(_stack, frames), strict=True))  # [rows, steps, ...]
+        padding = self._model.config.special_tokens.padding
+        tokens, forced_draws = self._delays.foresee(index, heard, forced, padding)
+        uniforms = to_uniforms([self._generators[slot].random_raw(steps) for slot in slots])
+        drawn, pauses, kept = self._speculator(
+            slots, tokens, self._temperatures[index], self._top_ks[index], uniforms, forced_draws
+        )
+        for slot, count in zip(slots, kept.tolist(), strict=True):
+            self._generators[slot].advance(count - steps)  # back, so that a retry draws the same
+        answers: list[list[Generated | None]] = [[] for _ in slots]
+        for step in range(kept.max()):
+            rows = np.flatnonzero(kept > step)
+            self._delays.inputs(index[rows], heard[rows, step], forced[rows, step])
+            finished = self._finish_step(index[rows], drawn[rows, step], pauses[rows, step])
+            for row, answer in zip(rows, finished, strict=True):
+                answers[row].append(answer)
+        return answers
+
+    def _finish_step(
+        self, slots: NDArray[np.int64], drawn: Codes, pauses: Array
+    ) -> list[Generated | None]:
+        """Records one step's draws, and gives each slot's answer."""
+        self._controls.record(slots, drawn[:, 0])
+        if self.bulk_frames > 1:
+            for slot, token in zip(slots.tolist(), drawn[:, 0].tolist(), strict=True):
+                self._forecast.record(slot, token)
+        aligned, complete = self._delays.outputs(slots, drawn)
         return [
-            [Generated(row[0], row[1:], pause) if is_complete else None]
+            Generated(row[0], row[1:], pause) if is_complete else None
             for row, pause, is_complete in zip(
                 aligned.tolist(), pauses.tolist(), complete, strict=True
             )

@@ -85,6 +85,33 @@ class LanguageModel:
             drawn += self._depth(context, drawn[0], draw)
         return torch.stack(drawn, dim=1), self._pauses(context)
 
+    def speculate(
+        self,
+        state: State,
+        rows: Rows,
+        tokens: Tensor,  # [rows, steps, streams]; the text after the first step's is a guess
+        temperatures: Tensor,  # [rows, 2]
+        top_ks: Tensor,  # [rows, 2]
+        uniforms: Tensor,  # [rows, steps]
+        forced: Tensor,  # [rows, steps, 1]
+    ) -> tuple[Tensor, ...]:
+        """Runs several steps of a model that draws only text, and undoes those after a wrong guess.
+
+        Returns the tokens [rows, steps, 1], pauses [rows, steps, heads], and steps kept [rows].
+        """
+        count, steps, _ = tokens.shape
+        context = self.temporal(state, rows, tokens).flatten(0, 1)
+        temperatures, top_ks = (x.repeat_interleave(steps, dim=0) for x in (temperatures, top_ks))
+        sample = self.samplers.for_step(
+            rows, temperatures, top_ks, uniforms.view(-1, 1), forced.view(-1, 1)
+        )
+        drawn = sample(self.text_head(context), 0).view(count, steps)
+        kept = 1 + (drawn[:, :-1] == tokens[:, 1:, 0]).cumprod(1).sum(1)
+        for slot, wrong in zip(rows.slots.tolist(), (steps - kept).tolist(), strict=True):
+            for cache in state:
+                cache.rewind(slot, wrong)
+        return drawn[:, :, None], torch.unflatten(self._pauses(context), 0, (count, steps)), kept
+
     def _pauses(self, context: Tensor) -> Tensor:
         if self._pause_heads is None:
             return context[:, :0]

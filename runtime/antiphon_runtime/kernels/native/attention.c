@@ -9,6 +9,7 @@
 #define PREFETCH_BYTES 4096  // how far ahead of its reads a thread asks for memory
 #define LANES 8        // in a vector, and so the sums that are kept at once; heads are whole vectors
 #define BLOCK_KEYS 32  // whose values stay in the first cache while all their channels are mixed
+#define MOST_QUERIES 4  // that share a pass over the keys
 #define MIXED_CHANNELS 64  // the most in a block
 
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4)));
@@ -98,12 +99,16 @@ INLINE Floats sum_each(const Floats x[LANES]) {
 }
 
 // The keys that 1, 2 or 4 queries see between them, each read once for all.
+//
+// The order of a query's sums depends only on its keys' positions. So it gets the same result, to
+// the last bit, whichever queries it is taken with.
 typedef struct {
   int queries;
   int64_t size, type;  // of a key
   int64_t keys;        // padded, so that the scores are whole vectors
   const int32_t *at;   // [keys]: places in the ring, oldest first
   float *scores;       // [keys, queries]
+  int64_t start;       // the position of the first key, a multiple of LANES
 } Span;
 
 INLINE void score(Span span, const char *ring, const float *queries) {
@@ -130,9 +135,11 @@ INLINE void scale_scores(Span span, const float *scales) {
 }
 
 // Turns scores into unnormalised softmax weights, and gives each query's sum.
-INLINE void exponentiate(Span span, float totals[LANES]) {
-  float best[LANES], *const end = span.scores + span.keys * span.queries;
-  for (int i = 0; i < LANES; i++) best[i] = -INFINITY, totals[i] = 0;
+INLINE void exponentiate(Span span, float totals[]) {
+  const int width = LANES * span.queries;
+  float best[LANES], sums[LANES * MOST_QUERIES], *const end = span.scores + span.keys * span.queries;
+  for (int i = 0; i < LANES; i++) best[i] = -INFINITY;
+  for (int i = 0; i < width; i++) sums[i] = 0;
   for (const float *x = span.scores; x < end; x += LANES) {
 #pragma omp simd
     for (int i = 0; i < LANES; i++) best[i] = x[i] > best[i] ? x[i] : best[i];
@@ -140,22 +147,26 @@ INLINE void exponentiate(Span span, float totals[LANES]) {
   for (int i = LANES - 1; i >= span.queries; i--)
     best[i - span.queries] = best[i] > best[i - span.queries] ? best[i] : best[i - span.queries];
   for (int i = span.queries; i < LANES; i++) best[i] = best[i - span.queries];
-  for (float *x = span.scores; x < end; x += LANES) {
+  for (float *x = span.scores; x < end;) {
+    UNROLL for (int part = 0; part < width; part += LANES, x += LANES) {
 #pragma omp simd
-    for (int i = 0; i < LANES; i++) {
-      float power, rest = split_exp(x[i] - best[i], &power);
-      // Weights that are too small to matter would give subnormal products, which are slow.
-      totals[i] += x[i] = x[i] - best[i] < -50 ? 0 : power + power * rest;
+      for (int i = 0; i < LANES; i++) {
+        float power, rest = split_exp(x[i] - best[i], &power);
+        // Weights that are too small to matter would give subnormal products, which are slow.
+        sums[part + i] += x[i] = x[i] - best[i] < -50 ? 0 : power + power * rest;
+      }
     }
   }
-  for (int i = LANES - 1; i >= span.queries; i--) totals[i - span.queries] += totals[i];
+  for (int i = width - 1; i >= span.queries; i--) sums[i - span.queries] += sums[i];
+  for (int q = 0; q < span.queries; q++) totals[q] = sums[q];
 }
 
 // Adds the weighted values to `mixed` [queries, size].
 INLINE void mix(Span span, const char *ring, float *mixed) {
   const int64_t bytes = span.size * span.type, together = LANES / span.queries;
-  for (int64_t first = 0; first < span.keys; first += BLOCK_KEYS) {
-    const int64_t end = first + BLOCK_KEYS < span.keys ? first + BLOCK_KEYS : span.keys;
+  for (int64_t first = 0, end; first < span.keys; first = end) {
+    end = first + BLOCK_KEYS - (span.start + first) % BLOCK_KEYS;
+    if (end > span.keys) end = span.keys;
 #pragma GCC unroll 1
     for (int64_t j = 0; j < span.size; j += together * LANES) {
       const int64_t left = span.size % (together * LANES) ? (span.size - j) / LANES : together;
@@ -188,11 +199,11 @@ INLINE void attend_queries(const Shape *shape, Head head, int64_t first_query, i
   int64_t steps[many];
   for (int q = 0; q < many; q++) steps[q] = (first_query + q) / group;
   const int64_t oldest = oldest_seen(shape, head.start + steps[0]);
-  const int64_t count = head.start + steps[many - 1] + 1 - oldest;
+  const int64_t start = oldest / LANES * LANES, count = head.start + steps[many - 1] + 1 - start;
   const int64_t keys = (count + LANES - 1) / LANES * LANES;
   float queries[many * size], mixed[many * size], scores[keys * many], totals[LANES];
   int32_t at[keys];
-  const Span span = {many, size, type, keys, at, scores};
+  const Span span = {many, size, type, keys, at, scores, start};
 
   for (int q = 0; q < many; q++) {
     const int64_t offset = steps[q] * qkv_size(shape), member = first_query + q - steps[q] * group;
@@ -207,8 +218,8 @@ INLINE void attend_queries(const Shape *shape, Head head, int64_t first_query, i
     rotate(queries + q * size, head.queries + offset + member * size, turn, size, 1 / sqrtf(size));
     if (type == INT8) mix_channels(queries + q * size, size);
   }
-  for (int32_t k = 0, first = oldest % capacity; k < keys; k++) {
-    const int32_t place = first + (k < count ? k : 0);
+  for (int32_t k = 0, first = oldest % capacity, unseen = oldest - start; k < keys; k++) {
+    const int32_t place = first + (k >= unseen && k < count ? k - unseen : 0);
     at[k] = place < capacity ? place : place - capacity;
   }
 
@@ -216,8 +227,8 @@ INLINE void attend_queries(const Shape *shape, Head head, int64_t first_query, i
   scale_scores(span, head.key_scales);
   for (int q = 0; q < many; q++) {
     const int64_t position = head.start + steps[q];
-    for (int64_t k = oldest_seen(shape, position) - oldest; k--;) scores[k * many + q] = -INFINITY;
-    for (int64_t k = position + 1 - oldest; k < keys; k++) scores[k * many + q] = -INFINITY;
+    for (int64_t k = oldest_seen(shape, position) - start; k--;) scores[k * many + q] = -INFINITY;
+    for (int64_t k = position + 1 - start; k < keys; k++) scores[k * many + q] = -INFINITY;
   }
   exponentiate(span, totals);
   scale_scores(span, head.value_scales);
