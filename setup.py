@@ -15,6 +15,7 @@ setup(
             sources=sorted(map(str, KERNELS.glob("*.c"))),
             depends=sorted(map(str, KERNELS.glob("*.h"))),
             extra_compile_args=FLAGS,
+            libraries=["m"],
             optional=True,
             py_limited_api=True,
         )

@@ -46,7 +46,7 @@ class Contender:
 class Setting:
     precision: Precision | None  # None runs Mimi alone
     full_window: bool = False
-    codec: Precision = "float32"
+    codec: Precision = "auto"
 
     def __str__(self) -> str:
         parts = [self.precision, f"{self.codec} codec", "full window" * self.full_window]

@@ -126,7 +126,8 @@ def test_mimis_needs_cover_its_warm_up(monkeypatch, tmp_path):
     )  # fewer graphs, as large
     with installed(Card()) as card:
         config, placement = MimiConfig(), Placement.choose("cuda", "float32")
-        mimi = Mimi(config, hollow_weights(codec_layout.tensor_shapes(config), placement))
+        weights = hollow_weights(codec_layout.tensor_shapes(config), placement)
+        mimi = Mimi(config, weights, weights)
         needs = ServedMimi(Settings(str(tmp_path)), GPU).needs
         _ = EncoderEngine(mimi, 186), DecoderEngine(mimi, 186)
     assert_bounds(needs, 186, card)

@@ -3,8 +3,6 @@
 import ctypes
 import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -15,7 +13,8 @@ from antiphon_runtime.kernels.attention import AttentionCache
 from antiphon_runtime.kernels.native_linear import NativeLinear
 from antiphon_runtime.kernels.ring import AttentionShape
 from antiphon_runtime.scheduling.rows import Rows
-from helpers import ROOT, decibels
+from compiling import build_kernels
+from helpers import decibels
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
@@ -25,21 +24,8 @@ def built(request, tmp_path, monkeypatch):
     """Builds the kernels as an installation does, and has them run in place of the installed."""
     if not shutil.which(request.param) and not os.environ.get("CI"):
         pytest.skip(f"{request.param} is not installed")
-    compiler = tmp_path / "cc"
-    level = os.environ.get("ANTIPHON_TEST_OPTIMISATION", "-O0")  # -O3 takes ten times as long
-    compiler.write_text(f'#!/bin/sh\nexec {request.param} "$@" -g0 {level}\n')
-    compiler.chmod(0o755)
-    folders = ["--build-lib", tmp_path, "--build-temp", tmp_path]
-    build = subprocess.run(
-        [sys.executable, "setup.py", "--quiet", "build_ext", *folders],
-        cwd=ROOT,
-        env=os.environ | {"CC": str(compiler), "LDSHARED": f"{compiler} -shared"},
-        capture_output=True,
-        text=True,
-    )
-    libraries = list(tmp_path.rglob("*.so"))
-    assert libraries, build.stderr
-    library = ctypes.CDLL(libraries[0])  # which fails if it wants another OpenMP runtime
+    path = build_kernels(request.param, tmp_path)
+    library = ctypes.CDLL(path)  # which fails if it wants another OpenMP runtime
     monkeypatch.setattr(native, "_library", lambda: library)
 
 

@@ -14,7 +14,8 @@ from antiphon_runtime.checkpoint.weights import Weights
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels import linear, native, trials
 from antiphon_runtime.kernels.native_linear import NativeLinear
-from antiphon_runtime.kernels.quantization import quantize, quantize_rows
+from antiphon_runtime.kernels.quantization import quantize, quantize_mixed, quantize_rows
+from antiphon_runtime.kernels.quantized_linear import PlainMixedLinear
 from helpers import decibels
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -76,10 +77,21 @@ def test_kernel_agrees_with_its_reference_and_the_exact_product(
     assert decibels(result, x.double() @ weight.double().T + bias) > to_exact
 
 
+@pytest.mark.parametrize("lanes", [16], indirect=True)
+@pytest.mark.parametrize("shape", [(1, 64, 1), (9, 192, 33), (7, 512, 1536), (800, 2048, 70)])
+def test_with_vnni_inputs_take_8_bits_and_an_outlier_costs_little(lanes, shape):
+    x, weight, bias = operands(*shape)
+    x[:, 3] *= 30
+    result = linear.pack_linear(weight, bias, on_cpu("int8"))(x)
+    assert decibels(result, PlainMixedLinear(quantize_mixed(weight), bias)(x)) > 65
+    assert decibels(result, x.double() @ weight.double().T + bias) > 38
+
+
 @with_native_kernels
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_a_row_gives_the_same_bits_in_a_batch_of_any_size(lanes, precision):
-    x, weight, _ = operands(20, 100, 70)
+@pytest.mark.parametrize("inputs", [100, 128])
+def test_a_row_gives_the_same_bits_in_a_batch_of_any_size(lanes, precision, inputs):
+    x, weight, _ = operands(20, inputs, 70)
     kernel = pack(weight, precision)
     alone = torch.cat([kernel(row) for row in x.split(1)])
     for rows in range(2, 21):

@@ -42,7 +42,8 @@ def lm_step(model: LanguageModel, rows: int = 1) -> Callable[[], object]:
 def encoder_step() -> Callable[[], object]:
     """With every codebook."""
     config, placement = MimiConfig(), Placement.choose("cuda", "float32")
-    mimi = Mimi(config, hollow_weights(codec_layout.tensor_shapes(config), placement))
+    weights = hollow_weights(codec_layout.tensor_shapes(config), placement)
+    mimi = Mimi(config, weights, weights)
     state, pcm = mimi.encoder.new_state(1), _zeros(1, 1, FRAME_SAMPLES)
     return partial(mimi.encode, state, _fixed_rows(1), pcm, config.codebooks)
 

@@ -32,7 +32,7 @@ class Job:
     streams: int
     frames: int  # that are timed
     full_window: bool = False
-    codec_precision: Precision = "float32"  # ours
+    codec_precision: Precision = "auto"  # ours
 
     def rounds(self) -> Samples:
         """Audio [warm-up and timed frames, streams, 1920]. Each stream starts somewhere else."""

@@ -19,7 +19,7 @@ def check_default_suits(settings: Settings) -> None:
     from antiphon_runtime.checkpoint.repository import HubRepository
 
     overrides = settings.overrides
-    has_gpu = settings.device.startswith("cuda") or (settings.device == "auto" and nvidia_cards())
+    has_gpu = nvidia_cards() if settings.device == "auto" else settings.device != "cpu"
     if has_gpu or overrides.lm_file:
         return
     if HubRepository(DEFAULT_MODEL, overrides.revision).local("model.safetensors"):

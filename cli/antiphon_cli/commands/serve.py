@@ -44,7 +44,7 @@ def serve(
         int | None, flag("reserved-slots", "That files leave to live callers. Default: a quarter.")
     ] = None,
     precision: Annotated[Precision, flag("precision", "Of the LM; float32 is exact.")] = "auto",
-    codec_precision: server_options.CodecPrecision = "float32",
+    codec_precision: server_options.CodecPrecision = "auto",
     device: server_options.Device = Settings.device,
     cpu_offload: Annotated[
         bool, flag("cpu-offload", "Run the LM's layers that do not fit the GPU on the CPU.")

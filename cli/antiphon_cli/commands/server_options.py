@@ -40,10 +40,10 @@ _OVERRIDE_FLAGS = {
 Model: TypeAlias = Annotated[
     str, flag("model", "A folder, file or hub id, or `demo`, `demo-stt` or `demo-tts`.")
 ]
-Device: TypeAlias = Annotated[str, flag("device", "auto, cpu, cuda or cuda:N.")]
+Device: TypeAlias = Annotated[str, flag("device", "auto, cpu, cuda, cuda:N or mps.")]
 CodecPrecision: TypeAlias = Annotated[
-    Literal["float32", "bfloat16", "int16"],
-    flag("codec-precision", "Rounding changes some codes. On a CPU, int16 is the fastest."),
+    Literal["auto", "float32", "bfloat16", "int16"],
+    flag("codec-precision", "auto gives exact codes. On a CPU, int16 is the fastest."),
 ]
 PromptCache: TypeAlias = Annotated[
     float, flag("prompt-cache", "GB kept for voices and prompts that have been run before.")

@@ -30,7 +30,7 @@ def codec_needs(found: CodecCheckpoint, placement: Placement) -> Needs:
     slot += _state_bytes(decoder, layout.decoder_stages(decoder), placement)
     signal = _LIVE_SIGNALS * max(encoder.filters, decoder.filters) + _STAGED_FRAMES
     row = 4 * FRAME_SAMPLES * signal
-    spare = slot if placement.device.type == "cuda" else 0
+    spare = 0 if placement.device.type == "cpu" else slot
     working = working_needs(placement.device, row, 2 * MAX_STEP_FRAMES * row)
     return Needs(weights + spare, slot) + working
 

@@ -31,7 +31,7 @@ class Budget:
         The spare slot counts only on a GPU. On a CPU, cache takes no memory until it is written.
         """
         row = replace(self.config.attention, layers=count).slot_bytes(placement)
-        spare = row if placement.device.type == "cuda" else 0
+        spare = 0 if placement.device.type == "cpu" else row
         weights = count * weight_bytes(self.config, placement, "transformer.layers.0.")
         return Needs(weights + spare, row * self.config.rows_per_caller)
 

@@ -97,5 +97,5 @@ def reading(source: TensorSource, verb: str) -> Iterator[Callable[[str], Tensor]
 def open_weights(source: TensorSource, placement: Placement) -> Iterator[Weights]:
     with reading(source, "Loading") as read:
         yield Weights(read, placement)
-    if placement.device.type == "cuda":
-        torch.cuda.empty_cache()
+    if placement.device.type != "cpu":
+        torch.get_device_module(placement.device).empty_cache()

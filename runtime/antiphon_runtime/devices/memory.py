@@ -29,6 +29,8 @@ def available_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     host = psutil.virtual_memory().available
+    if device.type == "mps":  # which shares the host's memory, and may hold only a part of it
+        return min(host, torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory())
     container = container_headroom(_CGROUP)
     return host if container is None else min(host, container)
 
@@ -57,8 +59,10 @@ def working_needs(device: torch.device, row_bytes: int, bulk_bytes: int) -> Need
     largest chunk of a prompt or a file. On a CPU nothing is counted, because temporaries fit in the
     share of memory that the plan leaves free.
     """
-    if device.type != "cuda":
+    if device.type == "cpu":
         return Needs(0, 0)
+    if device.type == "mps":
+        return Needs(bulk_bytes, row_bytes)
     # A row counts twice: in the graphs' memory pool, and in the run before each graph's capture.
     return Needs(DRIVER_BYTES + bulk_bytes, 2 * row_bytes)
 
@@ -108,6 +112,8 @@ def release_memory() -> None:
     """Returns a discarded model's memory to the system, so that the next model sees it as free."""
     gc.collect()
     torch.cuda.empty_cache()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
 
 
 def _glibc() -> ctypes.CDLL | None:

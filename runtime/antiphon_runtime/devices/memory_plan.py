@@ -11,6 +11,8 @@ from typing import Literal
 from antiphon.errors import StartupError
 
 MAX_DEFAULT_SLOTS = 1024
+# On Apple's GPU, even an unused slot takes memory that the computer's other programs could have.
+MAX_DEFAULT_MPS_SLOTS = 8
 # The share that a service's slots take by default, of the memory left after all the weights.
 # A service that starts alone keeps to its share too, so that the other can still join it.
 SHARES = {"lm": 0.75, "codec": 0.15}
@@ -56,6 +58,7 @@ class Demand:
     slots: int | None = None  # None takes as many as fit
     limit: int | None = None  # bytes that it may take at most
     can_offload: bool = False  # whether it may leave layers on the host
+    max_default_slots: int = MAX_DEFAULT_SLOTS
 
 
 @dataclass(frozen=True)
@@ -96,11 +99,12 @@ def _count_slots(demands: Sequence[Demand], available: int, requested: int | Non
     ]
     counts += [Needs(weights, lm_slot).count_slots(requested, available, SHARES["lm"])]
     counts += [lm.needs.count_slots(requested, lm.limit, SHARES["lm"]) for lm in lms if lm.limit]
-    callers = min(counts)
+    most = min(demand.max_default_slots for demand in demands)
+    callers = requested or min(*counts, most)
     codec_slots = streams * callers
     if not requested:  # a codec also has callers that use no LM
         own_share = Needs(weights, codec_slot).count_slots(None, available, SHARES["codec"])
-        codec_slots = max(codec_slots, own_share)
+        codec_slots = max(codec_slots, min(own_share, most))
     return [callers if demand.service == "lm" else codec_slots for demand in demands]
 
 

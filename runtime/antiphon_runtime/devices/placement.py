@@ -14,7 +14,7 @@ from antiphon_runtime.devices.nvidia import nvidia_cards
 
 # The largest model that `auto` runs in float32: about what two CPU cores can read in 80 ms.
 _LARGEST_EXACT_MODEL = 250_000_000  # parameters
-_LARGEST_TINY_MODEL = 5_000_000  # parameters
+LARGEST_TINY_MODEL = 5_000_000  # parameters
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Placement:
             return cls(chosen, precision)
         if parameters <= _LARGEST_EXACT_MODEL:
             return exact
-        return cls(chosen, "bfloat16" if chosen.type == "cuda" and exact.has_bfloat16 else "int8")
+        return cls(chosen, "bfloat16" if chosen.type != "cpu" and exact.has_bfloat16 else "int8")
 
     def __str__(self) -> str:
         return f"{self.precision} on {self.device}"
@@ -54,6 +54,16 @@ class Placement:
     @property
     def runs_triton(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def runs_cpu_kernels(self) -> bool:
+        """Whether the C kernels and oneDNN may run. On `mps`, neither they nor Triton's do."""
+        return self.device.type == "cpu" and not self.runs_triton
+
+    @property
+    def float64_device(self) -> torch.device:
+        """Where to compute in float64, which Apple's GPUs lack."""
+        return torch.device("cpu") if self.device.type == "mps" else self.device
 
     @property
     def has_bfloat16(self) -> bool:
@@ -103,17 +113,19 @@ class Placement:
 
 def fit_threads(parameters: int) -> None:
     """Runs a tiny model on one thread, as sharing out its operations costs more than it saves."""
-    if parameters <= _LARGEST_TINY_MODEL and "OMP_NUM_THREADS" not in os.environ:
+    if parameters <= LARGEST_TINY_MODEL and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is the first GPU, and the CPU only if there is no card, usable or not."""
+    """`auto` is the first NVIDIA GPU, and the CPU only if there is no card, usable or not."""
     if name == "cpu":
         return torch.device("cpu")
+    if name == "mps":
+        return _apple_gpu()
     kind, _, number = ("cuda" if name == "auto" else name).partition(":")
     if kind != "cuda" or (number and not number.isdecimal()):
-        raise StartupError(f"unknown device {name!r}; choose auto, cpu, cuda or cuda:N")
+        raise StartupError(f"unknown device {name!r}; choose auto, cpu, cuda, cuda:N or mps")
     index, count = int(number or 0), torch.cuda.device_count() if unusable_cards.has_cuda() else 0
     if not count and index < len(cards := nvidia_cards()):
         raise unusable_cards.explain_unseen(cards[index])
@@ -124,6 +136,14 @@ def choose_device(name: str) -> torch.device:
     unusable_cards.check_architecture(device := torch.device("cuda", index))
     torch.cuda.set_device(index)  # streams and graphs belong to the current device
     return device
+
+
+def _apple_gpu() -> torch.device:
+    if torch.backends.mps.is_available():
+        return torch.device("mps", 0)
+    is_built = torch.backends.mps.is_built()
+    cause = "it needs Apple silicon and macOS 14" if is_built else "torch was built without it"
+    raise StartupError(f"there is no device mps: {cause}. Try --device cpu")
 
 
 def device_to_describe(name: str) -> torch.device:

@@ -40,7 +40,9 @@ class AttentionCache:
         self.positions = torch.zeros(slots, dtype=torch.int64, device=device)
         self.position_bytes = shape.slot_bytes(placement) // shape.capacity
         # float64: in float32 the angles would be off by whole degrees after a few hours.
-        pairs = torch.arange(0, shape.head_dim, 2, dtype=torch.float64, device=device)
+        pairs = torch.arange(
+            0, shape.head_dim, 2, dtype=torch.float64, device=placement.float64_device
+        )
         self.frequencies = shape.max_period ** (-pairs / shape.head_dim)
         self.turns = self.frequencies / math.tau
         self.placement = placement
@@ -92,7 +94,7 @@ class AttentionCache:
     def _kernel(self, rows: Rows) -> "type[Attention]":
         if self._chosen_kernel:
             return self._chosen_kernel
-        if rows.fixed:
+        if rows.fixed or not self.placement.runs_cpu_kernels:
             return MaskedAttention
         if (size := self.shape.head_dim) % 8:
             warn_of_fallback("the C attention", f"the head size, {size}, is not a multiple of 8")
@@ -124,8 +126,8 @@ class _TabledAttention(Attention):
     def __init__(self, cache: AttentionCache, slots: Tensor, starts: Tensor, steps: int) -> None:
         super().__init__(cache, slots, starts, steps)
         self._positions = starts[:, None] + torch.arange(steps, device=slots.device)
-        angles = self._positions[:, :, None] * cache.frequencies
-        self._rotation = torch.complex(angles.cos().float(), angles.sin().float())
+        angles = self._positions[:, :, None].to(cache.frequencies.device) * cache.frequencies
+        self._rotation = torch.complex(angles.cos().float(), angles.sin().float()).to(slots.device)
 
     def __call__(self, ring: Ring, qkv: Tensor, operand: Operand | None = None) -> Tensor:
         return self._run(ring, qkv) if operand is None else operand(self._run(ring, qkv.float()))

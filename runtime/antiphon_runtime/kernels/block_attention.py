@@ -52,8 +52,8 @@ def attend_natively(
 @functools.cache
 def best_block_attention(placement: Placement, shape: AttentionShape, count: int) -> BlockAttention:
     """For rows of `count` blocks."""
-    if not placement.runs_triton:
-        return attend_natively if native.available() and shape.head_dim % 8 == 0 else attend
+    if placement.runs_cpu_kernels and native.available() and shape.head_dim % 8 == 0:
+        return attend_natively
 
     def trial(kernel: BlockAttention) -> Tensor:
         ring, dim = Ring(shape, 3, placement), shape.heads * shape.head_dim

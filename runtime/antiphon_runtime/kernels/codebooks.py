@@ -21,7 +21,7 @@ Search: TypeAlias = Callable[[Tensor, int], list[Tensor]]
 def best_search(centroids: Tensor, placement: Placement) -> Search:
     """The search through float32 centroids [codebooks, size, dim]. It is exact in any precision."""
     if (
-        not placement.runs_triton
+        placement.runs_cpu_kernels
         and best_kernel(replace(placement, precision="int8")) is NativeLinear
     ):
         return NativeSearch(centroids)

@@ -38,7 +38,7 @@ def attend_natively(
 
 @functools.cache
 def best_attend(placement: Placement, heads: int, steps: int, head_dim: int) -> DepthAttention:
-    if not placement.runs_triton and native.available() and head_dim % 8 == 0:
+    if placement.runs_cpu_kernels and native.available() and head_dim % 8 == 0:
         return attend_natively
 
     def trial(kernel: DepthAttention) -> Tensor:

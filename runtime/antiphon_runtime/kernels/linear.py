@@ -16,12 +16,19 @@ from torch.nn import functional as F
 from antiphon.errors import StartupError
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.kernels import native, trials
-from antiphon_runtime.kernels.native_linear import NativeLinear
+from antiphon_runtime.kernels.native_linear import VNNI_LANES, NativeLinear
 from antiphon_runtime.kernels.operand import Operand, Product
-from antiphon_runtime.kernels.quantization import is_8_bit, quantize, quantize_rows
+from antiphon_runtime.kernels.quantization import (
+    MIXED_GROUP,
+    is_8_bit,
+    quantize,
+    quantize_mixed,
+    quantize_rows,
+)
 from antiphon_runtime.kernels.quantized_linear import (
     TYPICAL_ROWS,
     OnednnInt8Linear,
+    PlainMixedLinear,
     PlainQuantizedLinear,
     TorchInt4Linear,
 )
@@ -32,7 +39,10 @@ Kernel: TypeAlias = Callable[[Any, Tensor | None], Linear]  # made from a weight
 
 def pack_linear(weight: Tensor, bias: Tensor | None, placement: Placement) -> Linear:
     """The fastest kernel that works here for a weight [out, in] of any float type."""
-    return pack_with(best_kernel(placement), weight, bias, placement)
+    kernel = best_kernel(placement)
+    if kernel is NativeLinear and placement.precision == "int8" and _suits_mixing(weight):
+        return NativeLinear(quantize_mixed(weight), None if bias is None else bias.float())
+    return pack_with(kernel, weight, bias, placement)
 
 
 def pack_head(weight: Tensor, placement: Placement) -> Linear:
@@ -74,21 +84,43 @@ def reference_kernel(placement: Placement) -> Kernel:
 @cache
 def best_kernel(placement: Placement) -> Kernel:
     bits, candidates = placement.quantized_bits, dict[str, Kernel]()
-    if not placement.runs_triton:
+    if placement.runs_cpu_kernels:
         if native.matmul_lanes():
             candidates["the C matrix product"] = NativeLinear
         if placement.precision != "int16":
             portable: Kernel = {8: OnednnInt8Linear, 4: TorchInt4Linear, None: PackedLinear}[bits]
             candidates["torch's packed matrix product"] = portable
-    elif bits:
+    elif placement.runs_triton and bits:
         candidates["Triton's matrix product"] = partial(_triton_linear, placement.operand_dtype)
     for name, kernel in candidates.items():
         failure = trials.find_failure(partial(_run_with_reference, kernel, placement), 0.02, 0.2)
         if trials.accept(name, placement, failure):
             return kernel
     if placement.precision == "int16":
-        raise StartupError("int16 needs the C kernels, on an x86 CPU with AVX2; choose float32")
+        raise StartupError(
+            "int16 needs the C kernels, on a CPU with AVX2 or Arm's dot products; choose float32"
+        )
     return reference_kernel(placement)
+
+
+def _suits_mixing(weight: Tensor) -> bool:
+    """Weights that were stored in 8 bits are not mixed, as that would round them again."""
+    if native.matmul_lanes() != VNNI_LANES or weight.shape[1] % MIXED_GROUP or is_8_bit(weight):
+        return False
+    return _mixed_product_works()
+
+
+@cache
+def _mixed_product_works() -> bool:
+    def run() -> tuple[Tensor, Tensor]:
+        noise = torch.randn(80, 128, generator=torch.Generator().manual_seed(0))
+        x, weight = noise[:15], quantize_mixed(noise[15:])
+        return NativeLinear(weight, None)(x), PlainMixedLinear(weight, None)(x)
+
+    failure = trials.find_failure(run, 0.02, 0.2)
+    return trials.accept(
+        "the product of 8-bit inputs", Placement(torch.device("cpu"), "int8"), failure
+    )
 
 
 def _run_with_reference(kernel: Kernel, placement: Placement) -> tuple[Tensor, Tensor]:

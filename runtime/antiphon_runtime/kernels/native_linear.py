@@ -1,6 +1,7 @@
 """Packs a weight of any precision for `native/matmul.c`, which describes the method.
 
-`native/matmul_passes.h` describes the layouts. A tile holds two vectors of outputs.
+A tile holds two vectors of outputs. Its layouts are in `native/matmul_passes.h`, and for NEON's
+8-bit weights in `native/matmul_neon.c`.
 """
 
 import ctypes
@@ -11,13 +12,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from antiphon_runtime.kernels import native
-from antiphon_runtime.kernels.quantization import Quantized
+from antiphon_runtime.kernels.quantization import Mixed, Quantized
 
+VNNI_LANES = 16
 # The length of a row of 16-bit weights. Times that of an input, it just fits in 32 bits.
 _LONGEST_ROW = 65_000
 
 # These three mirror `native/matmul.h`.
-_Format = IntEnum("_Format", "FLOAT32 BFLOAT16 INT16 INT8 INT4", start=0)
+_Format = IntEnum("_Format", "FLOAT32 BFLOAT16 INT16 INT8 INT4 MIXED8", start=0)
 _Activation = IntEnum("_Activation", "NONE GATED_SILU ELU", start=0)
 
 
@@ -35,23 +37,27 @@ class NativeLinear:
     """A matrix product by the C kernel, which can also fold in a norm, a gate or a residual.
 
     Float weights are multiplied as float32, however they are held. With `as_int16` they are rounded
-    to 16-bit integers instead, which halves both the reading and the arithmetic.
+    to 16-bit integers instead, which halves the reading, and on x86 the arithmetic too.
     """
 
     def __init__(
-        self, weight: Tensor | Quantized, bias: Tensor | None, *, as_int16: bool = False
+        self, weight: Tensor | Quantized | Mixed, bias: Tensor | None, *, as_int16: bool = False
     ) -> None:
         lanes = native.matmul_lanes()
         if isinstance(weight, Quantized):
             self._outputs, self.column_scales = len(weight.scales), weight.column_scales
             kind, pack = _QUANTIZED_FORMS[weight.bits]
             tiles = pack(weight, lanes)
+        elif isinstance(weight, Mixed):
+            assert lanes == VNNI_LANES
+            self._outputs, self.column_scales = len(weight.scales), weight.column_scales
+            kind, tiles = _Format.MIXED8, _tiles_of_mixed_bytes(weight, lanes)
         else:
             self._outputs, self.column_scales = len(weight), torch.ones(weight.shape[1])
             kind = _Format.INT16 if as_int16 else _FLOAT_FORMATS[weight.dtype]
             tiles = (_tiles_of_16_bits if as_int16 else _tiles_of_floats)(weight, lanes)
         self._inputs = len(self.column_scales)
-        self._factors = self.column_scales if isinstance(weight, Quantized) else None
+        self._factors = None if isinstance(weight, Tensor) else self.column_scales
         self._tiles, self._bias = tiles, None if bias is None else bias.contiguous()
         pointers = (tiles.data_ptr(), None if self._bias is None else self._bias.data_ptr())
         self._matrix = _Matrix(*pointers, self._inputs, self._outputs, kind, lanes, tiles[0].nbytes)
@@ -118,18 +124,23 @@ def _tiles_of_16_bits(weight: Tensor, lanes: int) -> Tensor:
 
 
 def _tiles_of_8_bits(weight: Quantized, lanes: int) -> Tensor:
-    pairs, scales = (
-        _by_tile(weight.integers.view(torch.int16), lanes),
-        _by_tile(weight.scales, lanes),
-    )
+    run = torch.int32 if lanes == 4 else torch.int16  # a lane takes 4 weights in NEON, and 2 in x86
+    runs, scales = _by_tile(weight.integers.view(run), lanes), _by_tile(weight.scales, lanes)
     count, groups, outputs = scales.shape
     tiles = torch.empty(count, (4 + 33 * groups) * outputs, dtype=torch.uint8)
     tiles[:, : 4 * outputs].view(torch.float32)[:] = _by_tile(weight.row_scales, lanes)[:, 0]
     by_group = tiles[:, 4 * outputs :].view(count, groups, -1)
     by_group[:, :, :outputs] = scales
-    by_pair = by_group[:, :, outputs:].view(torch.int16).view(count, groups, -1, outputs)
-    by_pair[:] = torch.unflatten(pairs, 1, (groups, -1))
+    by_run = by_group[:, :, outputs:].view(run).view(count, groups, -1, outputs)
+    by_run[:] = torch.unflatten(runs, 1, (groups, -1))
     return tiles
+
+
+def _tiles_of_mixed_bytes(weight: Mixed, lanes: int) -> Tensor:
+    quads = _by_tile((weight.integers ^ -128).view(torch.int32), lanes)
+    scales = _tiles_of_floats(weight.scales, lanes).view(torch.int32)  # [tiles, groups, lanes, 1]
+    by_group = torch.unflatten(quads, 1, (scales.shape[1], -1)).flatten(2)
+    return torch.cat([scales.flatten(2), by_group], dim=2)
 
 
 def _tiles_of_4_bits(weight: Quantized, lanes: int) -> Tensor:

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from antiphon_runtime.kernels.hadamard import mix_channels
+
 GROUP = 32  # inputs that share a scale
+MIXED_GROUP = 64  # the same in a `Mixed` matrix
 _BLOCK_WEIGHTS = 1 << 18  # converted at a time: 1 MB as float32, so they stay in cache
 _SAMPLED_ROWS = 768
 _MAX_GAIN = 4  # how many times more finely than the rest a column may be rounded
@@ -49,6 +52,27 @@ class Quantized:
             values = torch.cat([self.integers & 15, self.integers >> 4], dim=2).float()
             values.mul_(self.scales[:, :, 1:]).add_(self.scales[:, :, :1])
         return values.flatten(1)[:, : len(self.column_scales)]
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """An 8-bit matrix whose channels were mixed first, so that its inputs can have 8 bits too."""
+
+    integers: Tensor  # int8 [out, groups, 64]
+    scales: Tensor  # bfloat16 [out, groups]
+    column_scales: Tensor  # float32 [in], which kernels apply to their input before they mix it
+
+
+def quantize_mixed(weight: Tensor) -> Mixed:
+    shape, columns = (len(weight), weight.shape[1] // MIXED_GROUP), column_scales(weight)
+    integers = torch.empty(*shape, MIXED_GROUP, dtype=torch.int8)
+    scales = torch.empty(shape, dtype=torch.bfloat16)
+    for rows, block in float_blocks(weight):
+        groups = mix_channels(block.div_(columns)).view(len(block), -1, MIXED_GROUP)
+        # Rounded to bfloat16, a scale shrinks too little to take an integer past 127.
+        scales[rows] = groups.abs().amax(2).clamp_(min=1e-30).div_(126.9)
+        integers[rows] = groups.div_(scales[rows, :, None].float()).round_()
+    return Mixed(integers, scales, columns)
 
 
 def quantize(weight: Tensor, bits: int) -> Quantized:

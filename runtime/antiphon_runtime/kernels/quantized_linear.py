@@ -10,6 +10,8 @@ from antiphon_runtime.kernels.hadamard import mix_channels
 from antiphon_runtime.kernels.operand import Product
 from antiphon_runtime.kernels.quantization import (
     GROUP,
+    MIXED_GROUP,
+    Mixed,
     Quantized,
     column_scales,
     float_blocks,
@@ -32,6 +34,19 @@ class PlainQuantizedLinear(Product):
         x = x * self._column_scales
         y = torch.cat([F.linear(x, block.widened()) for block in self._blocks], dim=1)
         return y if self._bias is None else y.add_(self._bias)
+
+
+class PlainMixedLinear:
+    """The reference of the C kernel's product of mixed weights and 8-bit inputs."""
+
+    def __init__(self, weight: Mixed, bias: Tensor | None) -> None:
+        self._weight = (weight.integers * weight.scales[:, :, None].float()).flatten(1)
+        self._column_scales, self._bias = weight.column_scales, bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        groups = mix_channels(x * self._column_scales).view(len(x), -1, MIXED_GROUP)
+        scales = groups.abs().amax(2, keepdim=True).clamp_(min=1e-30) / 127
+        return F.linear(((groups / scales).round_() * scales).flatten(1), self._weight, self._bias)
 
 
 class OnednnInt8Linear:

@@ -56,7 +56,8 @@ class CrossAttention:
     ) -> tuple[Tensor, Tensor]:
         """With the first three arguments bound, it is a `Branch`."""
         if not self.placement.runs_triton:
-            blocks, lengths = blocks.cpu(), lengths.cpu()  # an offloaded layer gets a GPU's
+            # An offloaded layer gets a GPU's.
+            blocks, lengths = blocks.to(x.device), lengths.to(x.device)
             x, normed = self._add_and_norm(x, change, self._norm, Operand())
             return x, self._out(self._attend(ring, blocks, lengths, self._query(normed), Operand()))
         query, out = as_product(self._query), as_product(self._out)

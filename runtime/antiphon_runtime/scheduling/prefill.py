@@ -30,3 +30,5 @@ def finish(device: torch.device) -> None:
     """Waits for the device, so that a chunk's time and any fault count against its own stream."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()

@@ -22,7 +22,7 @@ from antiphon_runtime.scheduling.turns import Turns
 
 class Neighbours:
     def __init__(self, device: torch.device) -> None:
-        identity: object = _cores()
+        identity: object = _cores() if device.type == "cpu" else device
         if device.type == "cuda":
             identity = getattr(torch.cuda.get_device_properties(device), "uuid", device)
         self._prefix = hashlib.sha256(str(identity).encode()).hexdigest()[:12]

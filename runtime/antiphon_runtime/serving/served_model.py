@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -12,7 +13,7 @@ from torch import Tensor
 from antiphon.errors import StartupError
 from antiphon_runtime.checkpoint.facts import CheckpointFacts
 from antiphon_runtime.devices.memory import available_bytes
-from antiphon_runtime.devices.memory_plan import Allowance, Demand, Needs
+from antiphon_runtime.devices.memory_plan import MAX_DEFAULT_MPS_SLOTS, Allowance, Demand, Needs
 from antiphon_runtime.devices.placement import Placement
 from antiphon_runtime.scheduling.engine import Engine
 from antiphon_runtime.scheduling.slot_pool import SlotPool
@@ -49,6 +50,9 @@ class ServedModel(ABC):
 
     def demand(self) -> Demand:
         settings, free = self.settings, available_bytes(self.placement.device)
+        is_mps = self.placement.device.type == "mps"
+        if is_mps and settings.cpu_offload:
+            raise StartupError("--cpu-offload frees nothing on mps, which shares the CPU's memory")
         limit = settings.memory_limit if self.service == "lm" else None
         fits = self.needs.total(settings.slots or 1) <= min(free, limit or free)
         may_offload = self.can_offload and settings.cpu_offload
@@ -57,7 +61,8 @@ class ServedModel(ABC):
                 f"{self.name} does not fit on {self.placement.device}, and it cannot use "
                 "--cpu-offload. Lower --slots or --precision, or give --device cpu"
             )
-        return Demand(self.service, self.needs, free, settings.slots, limit, may_offload)
+        demand = Demand(self.service, self.needs, free, settings.slots, limit, may_offload)
+        return replace(demand, max_default_slots=MAX_DEFAULT_MPS_SLOTS) if is_mps else demand
 
     @abstractmethod
     def describe_checkpoint(self) -> CheckpointFacts: ...

@@ -11,10 +11,10 @@ from antiphon_runtime.scheduling.rows import Rows
 
 
 class Mimi:
-    def __init__(self, config: MimiConfig, weights: Weights) -> None:
+    def __init__(self, config: MimiConfig, weights: Weights, for_decoder: Weights) -> None:
         self.config = config
         self.encoder = EncoderStack(config, weights, F.gelu)
-        self.decoder = DecoderStack(config, weights, F.gelu)
+        self.decoder = DecoderStack(config, for_decoder, F.gelu)
         self._quantizer = Quantizer(config, weights)
 
     def encode(self, state: StreamState, rows: Rows, pcm: Tensor, codebooks: int) -> Tensor:

@@ -20,7 +20,9 @@ from antiphon_runtime.serving.served_model import Engines, Pools
 class ServedMimi(ServedCodec):
     def load(self, allowance: Allowance) -> None:
         with open_weights(self.checkpoint.open_tensors(), self.placement) as weights:
-            self.mimi = Mimi(self.checkpoint.encoder, weights)
+            self.mimi = Mimi(
+                self.checkpoint.encoder, weights, weights.placed(self.decoder_placement)
+            )
         self._identity = self.checkpoint.identify_codec()
 
     def warm_up(self, slots: int) -> Engines:

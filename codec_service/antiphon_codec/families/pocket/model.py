@@ -11,12 +11,12 @@ from antiphon_runtime.scheduling.rows import Rows
 
 
 class LatentMimi:
-    def __init__(self, found: CodecCheckpoint, weights: Weights) -> None:
+    def __init__(self, found: CodecCheckpoint, weights: Weights, for_decoder: Weights) -> None:
         self.latent_size = found.shapes[LATENT_PROJECTION][1]
         # The weights that are published without voice cloning have an encoder of zeros.
         has_encoder = bool(weights["encoder.model.0.conv.conv.weight"].any())
         self.encoder = EncoderStack(found.encoder, weights, tanh_gelu) if has_encoder else None
-        self.decoder = DecoderStack(found.decoder, weights, tanh_gelu)
+        self.decoder = DecoderStack(found.decoder, for_decoder, tanh_gelu)
         self._project = weights.pack(weights[LATENT_PROJECTION][:, :, 0])
 
     def decode(self, state: StreamState, rows: Rows, latents: Tensor) -> Tensor:

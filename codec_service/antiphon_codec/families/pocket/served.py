@@ -23,7 +23,7 @@ _LARGEST_LATENT = 1e6
 class ServedPocketCodec(ServedCodec):
     def load(self, allowance: Allowance) -> None:
         with open_weights(self.checkpoint.open_tensors(), self.placement) as weights:
-            self.mimi = LatentMimi(self.checkpoint, weights)
+            self.mimi = LatentMimi(self.checkpoint, weights, weights.placed(self.decoder_placement))
         self._identity = self.checkpoint.identify_codec()
 
     def warm_up(self, slots: int) -> Engines:

@@ -79,15 +79,16 @@ class TtsConfig:
     def needs(self, placement: Placement, voice_cache: int) -> Needs:
         """The memory needed, with `voice_cache` bytes of cached voices.
 
-        Voices are cached on the host, so they count only on a CPU. The spare slot counts only on a
-        GPU, since a CPU's cache takes no memory until it is written.
+        Voices are cached on the host, so they count unless the device has memory of its own. The
+        spare slot counts only on a GPU, since a CPU's cache takes no memory until it is written.
         """
         device, slot = placement.device, self.attention.slot_bytes(placement)
         weights = int(count_parameters(self.shapes()) * placement.bytes_per_weight)
         weights += 4 * self.vocabulary * self.dim  # the text table is widened
         position = 12 * self.feedforward + 32 * self.dim
         row = position + 8 * self.flow_dim * (3 * self.flow_blocks + 8)
-        held = Needs(weights + (slot if device.type == "cuda" else voice_cache), slot)
+        spare = 0 if device.type == "cpu" else slot
+        held = Needs(weights + spare + (0 if device.type == "cuda" else voice_cache), slot)
         return held + working_needs(device, row, CONTEXT * position)
 
     def shapes(self) -> Shapes:

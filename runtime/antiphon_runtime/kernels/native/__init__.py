@@ -13,7 +13,7 @@ from torch import Tensor
 
 from antiphon_runtime.kernels.trials import warn_of_fallback
 
-_INTERFACE_VERSION = 2  # as in `tasks.c`
+_INTERFACE_VERSION = 3  # as in `tasks.c`
 
 
 @functools.cache
@@ -50,11 +50,11 @@ def available() -> bool:
 
 
 def matmul_lanes() -> int:
-    """The floats in a vector of the matrix product: 16 with AVX-512 VNNI, 8 with AVX2, else 0."""
+    """The floats in the matrix product's vectors: 16 (AVX-512 VNNI), 8 (AVX2), 4 (NEON) or 0."""
     if (library := _library()) is None:
         return 0
     if not (lanes := int(library.matmul_lanes())):
-        warn_of_fallback("the C matrix product", "it needs an x86 CPU with AVX2")
+        warn_of_fallback("the C matrix product", "it needs AVX2, or Arm's dot products")
     return lanes
 
 

@@ -10,8 +10,6 @@
 #include "matmul.h"
 #include "tasks.h"
 
-#if defined(__x86_64__)
-
 #define SHARED_ROWS 8  // the fewest that are worth a second thread
 
 // One codebook's turn.
@@ -75,5 +73,3 @@ void find_codes(int64_t *codes,                // [codebooks, rows]
   }
   free(scores);
 }
-
-#endif

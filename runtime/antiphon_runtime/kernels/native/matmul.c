@@ -1,9 +1,10 @@
-// A matrix product for x86, with float or integer weights. It reads each weight once, and folds in
-// the small operations around it. The references are `PlainLinear` and `PlainQuantizedLinear`.
+// A matrix product with float or integer weights. It reads each weight once, and folds in the small
+// operations around it. The references are `PlainLinear` and `PlainQuantizedLinear`.
 //
 // For integer weights each input row is scaled to 16 bits. Reading the weights is what takes the
 // time, so the second byte is nearly free, and it stops an outlier channel from rounding all the
-// others to zero.
+// others to zero. With VNNI, though, bytes multiply twice as fast. So there the MIXED8 format spreads
+// any outlier over its group, after which 8 bits are enough. Its reference is `PlainMixedLinear`.
 #include "matmul.h"
 
 #include <math.h>
@@ -11,16 +12,36 @@
 
 #include "tasks.h"
 
-#if defined(__x86_64__)
-
 #define LINE 64                 // bytes
 #define BLOCK_ROWS 96           // that stay in the cache while every tile passes
 #define SHARED_BYTES (1 << 16)  // the least reading of weights that is worth a second thread
 #define BLOCKS_FOR_A_THREAD 4   // with this many each, threads share out blocks and not tiles
 #define LARGEST 32639           // 127 * 256 + 127, the most that two signed bytes hold
 
-// The floats in the widest vector that this CPU has passes for, or 0.
+// `matmul_lanes` is the floats in the widest vector that this CPU has passes for, or 0.
+#if defined(__x86_64__)
 int matmul_lanes(void) { return HAS_AVX512 && HAS("avx512vnni") ? 16 : HAS_AVX2 ? 8 : 0; }
+#define SET_FOR(lanes) ((lanes) == 16 ? &avx512 : &avx2)
+
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+int matmul_lanes(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? 4 : 0; }
+#define SET_FOR(lanes) &neon
+
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+int matmul_lanes(void) {
+  int has_dot_products = 0;
+  size_t size = sizeof has_dot_products;
+  sysctlbyname("hw.optional.arm.FEAT_DotProd", &has_dot_products, &size, NULL, 0);
+  return has_dot_products ? 4 : 0;
+}
+#define SET_FOR(lanes) &neon
+
+#else
+int matmul_lanes(void) { return 0; }
+#define SET_FOR(lanes) NULL
+#endif
 
 typedef struct {
   float *out;
@@ -64,12 +85,16 @@ INLINE Row prepare_row(const Job *job, int64_t index, char *room) {
   }
   float buffer[padded];
   x = activate(job, x, buffer, &row.scale);
+  if (format == MIXED8) {
+    job->set->write_mixed((MixedGroup *)room, x, inputs / MIXED_GROUP);
+    return row;
+  }
   // With 16-bit weights it is the row's length that is bounded. Theirs is below 2^16, so by the
   // Cauchy-Schwarz inequality no product leaves 32 bits.
   const float size = format == INT16 ? sqrtf(sum_of_squares(x, inputs)) + 1e-15f : peak_of(x, inputs);
   const float steps = LARGEST / size;
   row.scale *= size / LARGEST;
-  if (format == INT4) {
+  if (format == INT4 || (format == INT8 && job->set->has_digits_for_8_bits)) {
     memmove(buffer, x, inputs * sizeof *x);
     memset(buffer + inputs, 0, (padded - inputs) * sizeof *x);
     row.sums = (float *)(room + 2 * padded);
@@ -146,7 +171,7 @@ static void tile_task(const void *argument, int64_t task) {
 void multiply(float *out, const float *x, const Matrix *matrix, const float *factors,
               const float *residual, int64_t signals, int64_t width, int64_t windows, int64_t hop,
               int64_t activation, double eps, int64_t threads) {
-  const InstructionSet *set = matrix->lanes == 16 ? &avx512 : &avx2;
+  const InstructionSet *set = SET_FOR(matrix->lanes);
   Job job = {out, x, factors, residual, matrix, set, width, windows, hop, activation, eps};
   job.rows = signals * windows;
   job.blocks = (job.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
@@ -166,7 +191,3 @@ void multiply(float *out, const float *x, const Matrix *matrix, const float *fac
     free(job.prepared);
   }
 }
-
-#else
-int matmul_lanes(void) { return 0; }
-#endif

@@ -6,9 +6,10 @@
 #include "simd.h"
 
 #define GROUP 32  // inputs that share a scale in 8 and 4 bits, whose rows are padded to whole groups
+#define MIXED_GROUP 64  // the same in MIXED8, which needs VNNI, and whose rows are whole groups
 
-enum { FLOAT32, BFLOAT16, INT16, INT8, INT4 };  // the formats of weights
-enum { NO_ACTIVATION, GATED_SILU, ELU };        // a gated row is [gate, value]
+enum { FLOAT32, BFLOAT16, INT16, INT8, INT4, MIXED8 };  // the formats of weights
+enum { NO_ACTIVATION, GATED_SILU, ELU };                // a gated row is [gate, value]
 
 // Packed weights. A tile holds those of two vectors of outputs; see `matmul_passes.h`.
 typedef struct {
@@ -29,10 +30,17 @@ void multiply(float *out,      // [signals * windows, outputs]
 
 // One input row, ready for the products.
 typedef struct {
-  const void *values;  // floats, or 16-bit integers; for 4-bit weights, see `write_digits`
+  const void *values;  // floats, 16-bit integers, the digits of `write_digits`, or `MixedGroup`s
   float *sums;         // of each group's integers, for 4-bit weights
   float scale;         // by which its products are multiplied
 } Row;
+
+// Inputs after a Hadamard transform, in 8 bits.
+typedef struct {
+  int8_t integers[MIXED_GROUP];
+  int32_t offset;  // -128 times their sum, which makes up for weights that are stored unsigned
+  float scale;
+} MixedGroup;
 
 // A few rows against one tile.
 typedef struct {
@@ -54,6 +62,8 @@ typedef struct {
   // Rounds values * steps to 16 bits, as two signed bytes: four inputs are [high, low][4].
   void (*write_digits)(int8_t *digits, float *sums, const float *values, float steps, int64_t groups);
   void (*run)(const Pass *pass, int64_t rows);
+  bool has_digits_for_8_bits;  // 4-bit weights always meet digits
+  void (*write_mixed)(MixedGroup *groups, const float *values, int64_t count);
 } InstructionSet;
 
-extern const InstructionSet avx2, avx512;
+extern const InstructionSet avx2, avx512, neon;

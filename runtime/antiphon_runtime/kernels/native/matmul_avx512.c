@@ -82,7 +82,66 @@ INLINE void pass_of_4_bits(Pass pass, int count) {
   EACH_SUM(count) store(&pass, row, half, totals[row][half]);
 }
 
+// The Hadamard transform of a group, times 8.
+INLINE void mix_group(__m512 x[4]) {
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  UNROLL for (int apart = 1; apart < LANES; apart *= 2) {
+    const __m512i bit = _mm512_set1_epi32(apart);
+    UNROLL for (int i = 0; i < 4; i++) {
+      const __m512 partner = _mm512_permutexvar_ps(lanes ^ bit, x[i]);
+      x[i] = _mm512_mask_sub_ps(x[i] + partner, _mm512_test_epi32_mask(lanes, bit), partner, x[i]);
+    }
+  }
+  const __m512 a = x[0] + x[1], b = x[0] - x[1], c = x[2] + x[3], d = x[2] - x[3];
+  x[0] = a + c, x[1] = b + d, x[2] = a - c, x[3] = b - d;
+}
+
+static void write_mixed(MixedGroup *groups, const float *values, int64_t count) {
+  for (MixedGroup *group = groups; group < groups + count; group++, values += MIXED_GROUP) {
+    __m512 x[4], peaks = _mm512_set1_ps(1e-30f);
+    UNROLL for (int i = 0; i < 4; i++) x[i] = _mm512_loadu_ps(values + i * LANES);
+    mix_group(x);
+    UNROLL for (int i = 0; i < 4; i++) peaks = _mm512_max_ps(peaks, _mm512_abs_ps(x[i]));
+    const float peak = _mm512_reduce_max_ps(peaks);
+    __m512i sum = _mm512_setzero_si512();
+    UNROLL for (int i = 0; i < 4; i++) {
+      const __m512i whole = _mm512_cvtps_epi32(x[i] * (127 / peak));
+      _mm_storeu_si128((__m128i *)group->integers + i, _mm512_cvtepi32_epi8(whole));
+      sum = _mm512_add_epi32(sum, whole);
+    }
+    group->offset = -128u * _mm512_reduce_add_epi32(sum);
+    group->scale = peak / (8 * 127);
+  }
+}
+
+// For each group, a tile has a vector with both scales in bfloat16, then [16][2 vectors][4 weights],
+// each plus 128.
+INLINE void pass_of_mixed_bytes(Pass pass, int count) {
+  const Words *line = (const Words *)pass.tile;
+  Floats totals[MOST_ROWS][2] = {0};
+  for (int64_t group = 0; group < pass.inputs / MIXED_GROUP; group++) {
+    const MixedGroup *x[MOST_ROWS];
+    UNROLL for (int row = 0; row < count; row++)
+        x[row] = (const MixedGroup *)pass.rows[row].values + group;
+    const Words *scales = line++;
+    prefetch(&pass, 1);
+    Words sums[MOST_ROWS][2];
+    EACH_SUM(count) sums[row][half] = (Words){0} + (uint32_t)x[row]->offset;
+    UNROLL for (int quad = 0; quad < MIXED_GROUP / 4; quad++, line += 2) {
+      prefetch(&pass, 2);
+      EACH_SUM(count) {
+        const Words four = spread_word(&(Row){x[row]->integers}, quad);
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(sums[row][half]) : "v"(line[half]), "v"(four));
+      }
+    }
+    const Floats both[2] = {low_floats(*scales), high_floats(*scales)};
+    EACH_SUM(count) totals[row][half] += to_floats(sums[row][half]) * (both[half] * x[row]->scale);
+  }
+  EACH_SUM(count) store(&pass, row, half, totals[row][half]);
+}
+
 END_TARGET
 
-const InstructionSet avx512 = {MOST_ROWS, MOST_4_BIT_ROWS, 4096, write_digits, run};
+const InstructionSet avx512 = {MOST_ROWS, MOST_4_BIT_ROWS, 4096, write_digits, run,
+                               .write_mixed = write_mixed};
 #endif

@@ -5,16 +5,28 @@
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES), aligned(4)));
 
+INLINE Floats to_floats(Words integers);
+
+#if defined(__x86_64__)
 INLINE Words widen_pairs(const char *bytes);   // signed bytes, two for each word
 INLINE Floats widen_bytes(const char *bytes);  // unsigned bytes, one for each lane
-INLINE Floats to_floats(Words integers);
 
 // Multiplies the 16-bit halves of each word, and adds both products to the sum or starts it anew.
 INLINE void add_pairs(Words *sum, Words weights, Words x, bool starts);
+#else  // NEON has no such instruction, and so has these passes of its own
+INLINE void pass_of_16_bits(Pass pass, int count);
+INLINE void pass_of_8_bits(Pass pass, int count);
+#endif
 
 // For each group, a tile has [2 vectors][minimum, scale] in bfloat16, then [4][2 vectors][4 bytes]
 // with the group's first 16 inputs in the low halves of the bytes, and the others in the high.
 INLINE void pass_of_4_bits(Pass pass, int count);
+
+#if LANES == 16
+INLINE void pass_of_mixed_bytes(Pass pass, int count);
+#else
+INLINE void pass_of_mixed_bytes(Pass pass, int count) {}  // no weights are packed for it
+#endif
 
 // The two bfloat16 numbers in each word.
 INLINE Floats low_floats(Words pairs) { return (Floats)(pairs << 16); }
@@ -64,7 +76,8 @@ INLINE void store(const Pass *pass, int row, int half, Floats y) {
 INLINE void pass_of_floats(Pass pass, int count, bool bfloat16) {
   const Words *weights = (const Words *)pass.tile;
   Floats sums[MOST_ROWS][2] = {0};
-  if (bfloat16 && LANES == 8) pass.stride /= 2;  // a step reads half a line
+  const int step_bytes = (bfloat16 ? 4 : 8) * LANES;
+  if (step_bytes < 64) pass.stride /= 64 / step_bytes;
   for (int64_t i = 0; i < pass.inputs; i++, weights += bfloat16 ? 1 : 2) {
     prefetch(&pass, bfloat16 ? 1 : 2);
     const Floats both[2] = {bfloat16 ? low_floats(weights[0]) : (Floats)weights[0],
@@ -74,6 +87,7 @@ INLINE void pass_of_floats(Pass pass, int count, bool bfloat16) {
   EACH_SUM(count) store(&pass, row, half, sums[row][half]);
 }
 
+#if defined(__x86_64__)
 // Adds a pair of each row's inputs, times their weights, to the sums.
 INLINE void add_rows(Words sums[][2], const Row *rows, int count, int64_t pair, Words left,
                      Words right, bool starts) {
@@ -117,6 +131,7 @@ INLINE void pass_of_8_bits(Pass pass, int count) {
   }
   EACH_SUM(count) store(&pass, row, half, totals[row][half] * scales[half]);
 }
+#endif
 
 // With the row count as a constant, the sums stay in registers.
 static void run(const Pass *pass, int64_t rows) {
@@ -127,6 +142,7 @@ static void run(const Pass *pass, int64_t rows) {
     else if (pass->format == BFLOAT16) pass_of_floats(*pass, count, true);               \
     else if (pass->format == INT16) pass_of_16_bits(*pass, count);                       \
     else if (pass->format == INT8) pass_of_8_bits(*pass, count);                         \
+    else if (pass->format == MIXED8) pass_of_mixed_bytes(*pass, count);                  \
     else if (count <= MOST_4_BIT_ROWS) pass_of_4_bits(*pass, count);                     \
     break;
   switch (rows) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) }
