@@ -21,6 +21,7 @@ from peers import (
     llama_cpp,
     long_file,
     one_recording,
+    onnx_mimi,
     ours,
     personas,
     references,
@@ -71,7 +72,7 @@ def pipeline_settings(dtype: str) -> list[Contender]:
 
 
 INT8 = [Setting("int8"), Setting("int8", full_window=True)]
-MIMI = [Setting(None), Setting(None, codec="int16")]
+MIMI = [Setting(None), Setting(None, codec="float32"), Setting(None, codec="int16")]
 STT = [*INT8, Setting("int8", codec="int16")]
 CONTESTS = {
     "mimi": Contest(
@@ -80,6 +81,7 @@ CONTESTS = {
         peers=[
             *moshi_settings("moshi float32", references.moshi_codec),
             Contender("rustymimi float32", references.rustymimi_codec),
+            Contender("ONNX Runtime float32", onnx_mimi.codec),
         ],
         frames=250,
         peer_frames=12,
@@ -105,6 +107,8 @@ def run_contest(name: str, audio: Path, folder: Path, *, peers: bool) -> None:
     contest, machine = CONTESTS[name], Machine.measure()
     model = kept_checkpoint(contest.shape, folder, codec_only=name == "mimi")
     print(machine)
+    if name == "mimi" and peers:
+        onnx_mimi.prepare(model, audio)
 
     def measure(contender: Contender, job: Job) -> float:
         result = run_alone(contender.run, job, contender.environment)

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves
 from stand_in_gpu import forget_kernels
 
 MPS = torch.device("mps", 0)
-RECOMMENDED_BYTES, HELD_BYTES = 1_100_000_000, 100_000_000
+RECOMMENDED_BYTES, HELD_BYTES = 4_100_000_000, 100_000_000
 
 _aten = torch.ops.aten
 _ATTRIBUTES = {"device": MPS, "is_cpu": False, "is_mps": True}

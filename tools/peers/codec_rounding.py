@@ -13,8 +13,8 @@ from demo_training.measures import word_errors
 from loading import load_codec
 from peers.sentences import spoken_sentences
 
-_Precision: TypeAlias = Literal["float32", "int16", "bfloat16"]
-_PRECISIONS: tuple[_Precision, ...] = ("float32", "int16", "bfloat16")
+_Precision: TypeAlias = Literal["float32", "auto", "int16", "bfloat16"]
+_PRECISIONS: tuple[_Precision, ...] = ("float32", "auto", "int16", "bfloat16")
 _CODEBOOKS = (1, 8, 32)  # the semantic one, Moshi's, and those of speech-to-text
 _DECODED_CODEBOOKS = 8
 _WHISPER = "openai/whisper-base"

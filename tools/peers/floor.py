@@ -37,10 +37,10 @@ class Machine:
         row = torch.ones(1, 4096)
         reads: list[Callable[[], object]] = [data.sum, lambda: [f(row) for f in layers]]
         x, rates = torch.randn(512, 2048), dict[str, float]()
-        for precision in ("float32", "bfloat16", "int8"):
+        for precision in ("float32", "bfloat16", "int16", "int8"):
             kernel = pack_linear(torch.randn(2048, 2048), None, Placement(_CPU, precision))
             rates[precision] = 2 * x.numel() * 2048 / _best_seconds(partial(kernel, x))
-        rates |= dict.fromkeys(("int16", "int4"), rates["int8"])  # all multiply 16-bit inputs
+        rates["int4"] = rates["int16"]  # both multiply 16-bit inputs
         return cls(data.nbytes / min(map(_best_seconds, reads)), rates)
 
     def __str__(self) -> str:
@@ -92,7 +92,8 @@ def _codec_seconds(
         )
         weights, products, steps = weights + size, products + size * min(steps, after), after
     filled = min(1, job.frames / 2 * config.steps_per_frame / config.context)
-    placement = Placement(_CPU, job.codec_precision)
+    default: Precision = "float32" if side == "encoder" else "int16"
+    placement = Placement(_CPU, default if job.codec_precision == "auto" else job.codec_precision)
     cache = job.streams * filled * stacks.attention_shape(config).slot_bytes(placement)
     total = placement.bytes_per_weight * weights + cache
     search = machine.seconds(codebooks, 2 * codebooks * job.streams, "int8")

@@ -1,4 +1,4 @@
-"""Pocket TTS at full size: ours through its services, and upstream's in one process."""
+"""Pocket TTS at full size: ours through its services, and the peers' with no network."""
 
 import os
 import statistics
@@ -9,15 +9,18 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from antiphon import SAMPLE_RATE, Session
+from antiphon.frames import FRAME_SAMPLES
 from antiphon.hosting.local import LocalServices
-from peers import pocket_reference
+from peers import pocket_reference, ptts_engine
 
 TEXT = "The quick brown fox jumps over a lazy dog."
 _ROUNDS = {1: 3, 8: 1}  # by the utterances at once
 _VOICE_SECONDS = 10
+
+_Speak: TypeAlias = Callable[[], Iterable[int]]  # says the text, and gives each chunk's samples
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Spoken:
 def report(folder: Path, audio: Path, *, peers: bool) -> None:
     model = folder / "pocket-tts" / "english"
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        process.submit(_prepare, model, audio).result()
-    for lm, codec in (("float32", "float32"), ("int8", "int16")):
+        process.submit(_prepare, model, audio, peers).result()
+    for lm, codec in (("auto", "auto"), ("int8", "auto")):
         flags = {"model": model, "precision": lm, "codec-precision": codec, "slots": 8}
         local = LocalServices.private(flags)
         addresses = local.addresses()
@@ -42,15 +45,13 @@ def report(folder: Path, audio: Path, *, peers: bool) -> None:
                 run = partial(_round, pool.submit, partial(_speak, session))
                 _print(f"Antiphon {lm}, {codec}", count, run)
         local.stop()
-    for quantized in (False, True) if peers else ():
+    for name, load in _PEERS.items() if peers else ():
         for count in (1, 8):
-            # It has no batch, and uses two threads itself; a process for each core is its best.
-            workers = min(count, os.cpu_count() or 1)
-            with ProcessPoolExecutor(
-                workers, get_context("spawn"), _load, (model, quantized)
-            ) as processes:
-                name = f"pocket-tts {'int8' if quantized else 'float32'}"
-                _print(name, count, partial(_round, processes.submit, _speak_upstream))
+            # Neither has a batch, so for many utterances a process on each core is its best.
+            workers = min(count, cores := os.cpu_count() or 1)
+            arguments = (load, model, cores // workers)
+            with ProcessPoolExecutor(workers, get_context("spawn"), _start, arguments) as processes:
+                _print(name, count, partial(_round, processes.submit, _speak_as_peer))
 
 
 def _round(submit: Callable[..., Any], speak: Callable[[], Spoken], count: int) -> list[Spoken]:
@@ -61,7 +62,7 @@ def _speak(session: Session) -> Spoken:
     return _time(lambda: (len(chunk.audio) for chunk in session.speak(TEXT)))
 
 
-def _time(speak: Callable[[], Iterable[int]]) -> Spoken:
+def _time(speak: _Speak) -> Spoken:
     start = time.monotonic()
     times, sizes = zip(*((time.monotonic(), samples) for samples in speak()), strict=True)
     return Spoken(start, times[0], times[-1], sum(sizes) / SAMPLE_RATE)
@@ -81,7 +82,7 @@ def _print(name: str, count: int, run: Callable[[int], list[Spoken]]) -> None:
     )
 
 
-def _prepare(model: Path, audio: Path) -> None:
+def _prepare(model: Path, audio: Path, peers: bool) -> None:
     import soundfile
     import soxr
     import torch
@@ -95,23 +96,40 @@ def _prepare(model: Path, audio: Path) -> None:
             torch.tensor(voice)[None]
         )
         export_model_state(state, model / "voice.safetensors")
+    if peers:
+        ptts_engine.convert(model, _VOICE_SECONDS * SAMPLE_RATE // FRAME_SAMPLES)
 
 
-_upstream: list[Any] = []  # a worker's model and voice
-
-
-def _load(model: Path, quantized: bool) -> None:
+def _load_upstream(model: Path, threads: int, *, quantized: bool) -> _Speak:
+    """It chooses its threads itself."""
     from pocket_tts.quantization import RECOMMENDED_CONFIG, apply_dynamic_int8
-
-    from antiphon_runtime.devices.memory import tune_allocator_for_steps
 
     reference = pocket_reference.load_reference(model)
     if quantized:
         apply_dynamic_int8(reference.flow_lm, RECOMMENDED_CONFIG)
+    voice = reference.get_state_for_audio_prompt(model / "voice.safetensors")
+    return lambda: map(len, reference.generate_audio_stream(voice, TEXT))
+
+
+def _load_ptts(model: Path, threads: int) -> _Speak:
+    engine = ptts_engine.load(model, threads)
+    return lambda: map(len, engine.stream(TEXT))
+
+
+_PEERS: dict[str, Callable[[Path, int], _Speak]] = {
+    "pocket-tts float32": partial(_load_upstream, quantized=False),
+    "pocket-tts int8": partial(_load_upstream, quantized=True),
+    "ptts q8_0": _load_ptts,
+}
+_loaded: list[_Speak] = []  # a worker's peer
+
+
+def _start(load: Callable[[Path, int], _Speak], model: Path, threads: int) -> None:
+    from antiphon_runtime.devices.memory import tune_allocator_for_steps
+
+    _loaded.append(load(model, threads))
     tune_allocator_for_steps()
-    _upstream[:] = reference, reference.get_state_for_audio_prompt(model / "voice.safetensors")
 
 
-def _speak_upstream() -> Spoken:
-    reference, voice = _upstream
-    return _time(lambda: map(len, reference.generate_audio_stream(voice, TEXT)))
+def _speak_as_peer() -> Spoken:
+    return _time(_loaded[0])

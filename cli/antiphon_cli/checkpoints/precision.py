@@ -78,7 +78,7 @@ def _logits(settings: Settings, given: Codes | str, tokens: list[Tensor]) -> dic
         logits["audio" if stream else "text"].append(step_logits.cpu())
         if (index := next(draws)) == len(tokens):
             tokens.append(drawn)
-        return tokens[index]
+        return tokens[index].to(drawn.device)
 
     release_memory()
     load_alone("lm", settings).run_observed(given, observe)
