@@ -39,7 +39,7 @@ def test_only_its_name_chooses_it(operations):
 
 @pytest.mark.skipif(torch.backends.mps.is_available(), reason="this machine has it")
 def test_a_machine_without_it_says_so():
-    with pytest.raises(StartupError, match="no device mps.*--device cpu"):
+    with pytest.raises(StartupError, match=r"no device mps.*--device cpu"):
         choose_device("mps")
 
 

@@ -123,8 +123,9 @@ class _Step(_Graph):
             caches = [
                 self.state(_FLOAT, heads, attention.context + _CACHE_SLACK, size) for _ in "kv"
             ]
+            inputs = [qkv, "", "", *caches, last, total, *rotations, *[""] * 7, new]
             y, *updated = self.node(
-                "GroupQueryAttention", [qkv, "", "", *caches, last, total, *rotations, *[""] * 7, new],
+                "GroupQueryAttention", inputs,
                 outputs=3, domain="com.microsoft", num_heads=heads, kv_num_heads=heads, do_rotary=1,
                 rotary_interleaved=1, local_window_size=attention.context, sliding_window_cache=1,
             )  # fmt: skip
