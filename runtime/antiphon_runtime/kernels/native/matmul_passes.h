@@ -34,9 +34,15 @@ INLINE Floats high_floats(Words pairs) { return (Floats)(pairs & 0xffff0000); }
 
 // A word of a row's integers, in every lane.
 INLINE Words spread_word(const Row *row, int64_t index) {
+#if LANES == 8
+  Words words;  // `vpbroadcastd` would take one of Zen's arithmetic units
+  __asm__("vbroadcastss %1, %0" : "=x"(words) : "m"(((const char(*)[4])row->values)[index]));
+  return words;
+#else
   uint32_t word;
   memcpy(&word, (const char *)row->values + 4 * index, sizeof word);
   return (Words){0} + word;
+#endif
 }
 
 // To be called for each `count` vectors that a pass reads.
