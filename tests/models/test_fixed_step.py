@@ -12,7 +12,7 @@ from antiphon_lm.backbone import depth
 from antiphon_lm.backbone.sampling import Sampling
 from antiphon_lm.families.moshi.engine import Input, LmEngine, SlotOptions
 from antiphon_lm.families.pocket.engine import TtsEngine
-from antiphon_runtime.kernels import codebooks, depth_attention, linear, native
+from antiphon_runtime.kernels import codebooks, depth_attention, hadamard, linear, native
 from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.scheduling.stepper import PaddedStepper, bucket_sizes, make_stepper
 from antiphon_runtime.settings import Settings
@@ -121,6 +121,8 @@ def no_c_kernels(monkeypatch):
     monkeypatch.setattr(linear, "best_kernel", linear.reference_kernel)
     monkeypatch.setattr(codebooks, "best_kernel", linear.reference_kernel)
     monkeypatch.setattr(depth, "best_attend", lambda *_: depth_attention.attend)
+    yield
+    hadamard._matrix.cache_clear()  # it may hold a fake tensor
 
 
 @pytest.mark.usefixtures("no_c_kernels")

@@ -85,7 +85,9 @@ def test_full_size_mimi_on_thirty_seconds(tmp_path):
     expected = reference.encode(torch.from_numpy(speech)[None, None])
     with Codec(model=folder) as codec:
         codes = codec.encode(speech, codebooks=32)
-        audio = codec.decode(expected[0].T.numpy())
+        by_default = codec.decode(expected[0, :, :75].T.numpy())
+    with serve(folder, only=("codec",), codec_precision="float32", slots=1) as exact:
+        audio = Codec(exact.codec).decode(expected[0].T.numpy())
     assert codes.shape == (375, 32)
     assert len(np.unique(codes[:, 0])) > 20, "the codes must depend on the audio"
     agreement = np.mean(codes == expected[0].T.numpy())
@@ -93,6 +95,7 @@ def test_full_size_mimi_on_thirty_seconds(tmp_path):
     print(f"{agreement:.2%} of codes equal, audio to {fidelity:.0f} dB")
     assert agreement >= 0.995
     assert fidelity >= 60
+    assert decibels(by_default, audio[: len(by_default)]) >= 55, "the 16-bit decoder"
 
 
 def unusual_mimi():

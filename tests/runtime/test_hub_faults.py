@@ -1,6 +1,7 @@
 """A hub that fails, stalls or refuses, and downloads that are cut short."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -133,6 +134,8 @@ def xet_hub(hub, monkeypatch):
     hub.has_xet = True
     monkeypatch.delenv("HF_HUB_DISABLE_XET", raising=False)
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
+    for name in [name for name in os.environ if name.startswith("HF_XET_CLIENT_")]:
+        monkeypatch.delenv(name)  # which an earlier download in this process has set
     return hub
 
 

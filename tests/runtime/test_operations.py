@@ -101,13 +101,15 @@ def test_a_slow_model_is_told_of_and_a_stuck_one_fails_liveness_and_loses_its_ca
         with Relay(servers.lm) as spare:
             spare.refuses = True
             session = Session(servers.codec, f"{pod.lm},{spare.address}", **GREEDY)
-            call = session.stream(SPEECH, bulk=False)
+            call = session.stream(feed := Feed(*FRAMES[:22]))  # more would count as a file
             chunks = [next(call) for _ in range(19)]
             spare.refuses = False
             assert chunks[0].lag == 0 and chunks[-1].lag > 0.5
             assert "slower than real time" in caplog.text
             assert pod.metric("lm", "late_frames_total") >= 19
             assert pod.metric("lm", "lag_seconds") > 1
+            feed.put(*FRAMES[22:])
+            feed.end()
             assert_matches_case([*chunks, *call])
         assert [pod.get("lm", path)[0] for path in ("/readyz", "/livez")] == [503, 503]
         wait_until(lambda: not health(pod.lm, "live"))

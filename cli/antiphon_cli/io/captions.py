@@ -8,7 +8,6 @@ from pathlib import Path
 from antiphon import FRAME_RATE, Chunk, InvalidInput, TurnEnd, Word
 from antiphon.atomic_files import atomic_file
 from antiphon.transcription.formats import FORMATS
-from antiphon_runtime.languages import Language
 
 
 class Captions:
@@ -32,6 +31,7 @@ class Captions:
             yield from self._words
             return
         from antiphon_lm.spoken_text import Reading, Splitter  # slow to import
+        from antiphon_runtime.languages import Language
 
         as_written = Reading(Language(), self._clean)
         for piece in self._pieces:

@@ -169,6 +169,8 @@ class Conversation:
                 pace.count_frame(is_supplied=item is None)
                 self._frames_sent += 1
                 self._in_flight.append(seconds)
+                if self._suppression:
+                    self._suppression.unmute_if_over()
                 yield item.samples if item else _SILENCE
             item = await self._next_item(pace.silence_at)
         if not self._frames_sent:

@@ -20,20 +20,26 @@ class Suppression:
         self._call, self._frames_talked = call, call.frames_talked
         self._is_muted = False
         self._until = frames_sent + _STOPPING_FRAMES
-        self._silent_frames = 0
+        self._silent_frames = self._frames_answered = 0
         if not is_talked_over:
             self._mute(frames_sent)
 
     def lasts_through(self, chunk: Chunk, frames_sent: int) -> bool:
         self._silent_frames = 0 if is_speech(chunk) else self._silent_frames + 1
-        self.is_released |= self._call.frames_talked > self._frames_talked
-        if chunk.index < self._until or not self.is_released:
+        self._frames_answered = chunk.index
+        if not self.unmute_if_over():
             return True
         if not self._is_muted and self._silent_frames < _WORD_GAP:
             self._mute(frames_sent)
             return True
-        self._call.mute(False)
         return False
+
+    def unmute_if_over(self) -> bool:
+        """Is called for each frame too, as a whole turn may be sent between two chunks."""
+        self.is_released |= self._call.frames_talked > self._frames_talked
+        if is_over := self.is_released and self._frames_answered >= self._until:
+            self._call.mute(False)
+        return is_over
 
     def _mute(self, frames_sent: int) -> None:
         self._call.mute(True)
