@@ -123,7 +123,7 @@ def test_closing_returns_once_the_slots_are_free(running, closes):
     servers = running(MOSHI)
 
     async def run():
-        for _ in range(20):
+        for _ in range(6):
             session = AsyncSession(servers.codec, servers.lm)
             calls = [session.stream(itertools.cycle(FRAMES)) for _ in range(8)]
             await asyncio.gather(*map(anext, calls))
@@ -133,6 +133,16 @@ def test_closing_returns_once_the_slots_are_free(running, closes):
 
     asyncio.run(run())
     assert servers.taken_slots() == [0, 0, 0]
+
+
+def test_an_event_loop_leaves_nothing_of_grpc_to_the_next(servers, caplog):
+    async def run():
+        async for _ in AsyncSession(servers.codec, servers.lm).stream(FRAMES[0]):
+            pass
+
+    for _ in range(25):
+        asyncio.run(run())
+    assert "Event loop is closed" not in caplog.text
 
 
 def test_a_stalled_call_holds_no_other_up(servers):

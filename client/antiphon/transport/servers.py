@@ -187,4 +187,15 @@ class Server:
             if self._asking:
                 self._asking.cancel()
             if self._channel:
-                await self._channel.close()
+                await _close(self._channel)
+
+
+async def _close(channel: grpc.aio.Channel) -> None:
+    """Closes a channel once gRPC has reported the ends of its cancelled RPCs.
+
+    A report that came after the event loop had closed would be logged as an error by the next loop.
+    Reports come in order, so this waits for one that is due at once.
+    """
+    await asyncio.sleep(0)  # for the tasks that are being cancelled with this one
+    await channel.wait_for_state_change(grpc.ChannelConnectivity.SHUTDOWN)
+    await channel.close()
