@@ -135,6 +135,20 @@ def test_closing_returns_once_the_slots_are_free(running, closes):
     assert servers.taken_slots() == [0, 0, 0]
 
 
+def test_a_close_that_is_cancelled_at_once_still_frees_the_slots(servers):
+    async def run():
+        async with AsyncSession(servers.codec, servers.lm) as session:
+            borrowed = session.with_options()
+            await anext(call := borrowed.stream(itertools.cycle(FRAMES)))
+            closing = asyncio.create_task(borrowed.close())
+            await asyncio.sleep(0)
+            closing.cancel()
+            await asyncio.to_thread(wait_until, lambda: servers.taken_slots() == [0, 0, 0], 10)
+            await call.close()
+
+    asyncio.run(run())
+
+
 def test_an_event_loop_leaves_nothing_of_grpc_to_the_next(servers, caplog):
     async def run():
         async for _ in AsyncSession(servers.codec, servers.lm).stream(FRAMES[0]):

@@ -1,10 +1,9 @@
 """What a client gives each of its calls."""
 
-import asyncio
 import weakref
 
 from antiphon.calls.persona import Persona
-from antiphon.calls.pipeline import Pipeline
+from antiphon.calls.pipeline import Pipeline, close_pipelines
 from antiphon.calls.session_options import CallOptions, SessionOptions
 from antiphon.hosting.deployment import Deployment
 from antiphon.transport.priority import Priority
@@ -41,4 +40,4 @@ class CallContext:
         return None if lm.HasField("transcription") and has_taker else self.options.persona
 
     async def close(self) -> None:
-        await asyncio.gather(*(pipeline.close() for pipeline in self._pipelines))
+        await close_pipelines(self._pipelines)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, Coroutine, Iterable
 from typing import Any, Self
 
 from antiphon.calls.bulk import take_turn
@@ -40,15 +40,14 @@ class Pipeline:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.close()
+        await close_pipelines([self])
 
-    async def close(self) -> None:
-        """Ends the call, and returns once its slots are free. A caller that reads on fails."""
+    def stop(self) -> list[asyncio.Future[None]]:
+        """Ends the call. A caller that reads on fails. Each future is done once a slot is free."""
         self._results.put(Error("the call was cut short, as its session was closed"))
         for task in self._tasks:
             task.cancel()
-        if self.links:
-            await asyncio.wait([link.cancel() for link in self.links])
+        return [link.cancel() for link in self.links]
 
     def start(self, task: Coroutine[Any, Any, None]) -> None:
         """Runs a task until the call ends. Its failure ends the call."""
@@ -113,3 +112,9 @@ class Pipeline:
                 extra={"fields": {"call_id": self.call_id}},
             )
         self._lags[server] = (seconds, time.monotonic())
+
+
+async def close_pipelines(pipelines: Iterable[Pipeline]) -> None:
+    """Returns once their slots are free. They are freed even if this wait is cancelled at once."""
+    if freed := [future for pipeline in pipelines for future in pipeline.stop()]:
+        await asyncio.wait(freed)
