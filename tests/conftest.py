@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import os
 import subprocess
 
@@ -28,6 +29,7 @@ def pytest_collection_modifyitems(items):
     """Starts the slowest files first, so that no worker is left with one of them at the end."""
     ranks = {name: rank for rank, name in enumerate(SLOWEST_FILES)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+    gc.freeze()  # so that each collection does not walk all that has been imported
 
 
 @pytest.fixture(scope="session")

@@ -97,7 +97,7 @@ def test_a_server_stops_where_the_loop_takes_no_signals_as_on_windows(command):
         "del asyncio.SelectorEventLoop.add_signal_handler\n"
         "antiphon_cli.main.main()"
     )
-    with subprocess.Popen(
+    with forking.Popen(
         [sys.executable, "-c", program, *command], stderr=subprocess.PIPE
     ) as process:
         try:

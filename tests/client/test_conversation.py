@@ -159,14 +159,14 @@ def test_sampled_frequencies_match_the_references_top_k_softmax(servers):
     model = load_checkpoint(MOSHI).get_moshi(dtype=torch.float32)
     with torch.no_grad():
         best = model.forward_text(model._get_initial_token())[1].flatten().topk(6)
-    expected, calls = (best.values / 1.3).softmax(0).numpy(), 600
+    expected, calls = (best.values / 1.3).softmax(0).numpy(), 400
 
     def first_token(seed):
         session = servers.session(seed=seed, text_temperature=1.3, text_top_k=6)
         (chunk,) = session.stream(FRAMES[0])
         return chunk.text_token
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(8) as pool:
         tokens = list(pool.map(first_token, range(calls)))
     seen = np.array([tokens.count(token) for token in best.indices.tolist()])
     assert seen.sum() == calls

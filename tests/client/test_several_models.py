@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
 
+import forking
 from antiphon import Busy, InvalidInput, Marker, Mismatch, Session, TurnEnd, Unavailable, Word
 from antiphon_runtime.settings import DEMO_CLIP
 from helpers import (
@@ -215,7 +216,7 @@ def test_one_command_serves_several_models_behind_one_gateway():
     models = [f"--model={model}" for model in ("demo", "demo-stt", POCKET_TTS)]
     ports = [f"--{name}-port=0" for name in ("codec", "lm", "web")]
     command = [*ANTIPHON, "serve", *models, *ports, "--web", "--slots=2", "--log-level=error"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with forking.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             ready, opening = (
                 line

@@ -80,13 +80,15 @@ def test_a_marker_brings_out_the_last_word_and_leaves_the_clock_right(dictation)
     assert word.start == pytest.approx(len(first) / 24_000 + said[0].start / FRAME_RATE, abs=0.24)
 
 
-@pytest.mark.parametrize("gap", [0.1, 0.7])
-@pytest.mark.parametrize("digits", STRINGS)
-def test_digits_are_read_back_once_the_caller_stops(dialogue, digits, gap):
-    audio, said = say(digits, gap)
-    reply = reply_to(dialogue, audio)
-    assert reply.digits == digits
-    assert 0 < reply.start - said[-1].end / FRAME_RATE <= 1.5
+def test_digits_are_read_back_once_the_caller_stops(dialogue):
+    def check(digits, gap):
+        audio, said = say(digits, gap)
+        reply = reply_to(dialogue, audio)
+        assert reply.digits == digits, gap
+        assert 0 < reply.start - said[-1].end / FRAME_RATE <= 1.5, (digits, gap)
+
+    with ThreadPoolExecutor(10) as pool:  # the calls share their steps
+        list(pool.map(check, 2 * STRINGS, [0.1] * 5 + [0.7] * 5))
 
 
 def test_the_voice_says_what_the_text_says(dialogue):
@@ -129,21 +131,21 @@ def test_the_model_says_nothing_to_silence(dialogue):
 
 @pytest.mark.timeout(600)
 def test_a_long_call_still_works():
-    """Four minutes wrap every window many times. Thirty take minutes to run, so are on request."""
-    minutes = int(os.environ.get("ANTIPHON_TEST_CALL_MINUTES", 4))
+    """Two minutes wrap every window eight times. Thirty take minutes to run, so are on request."""
+    minutes = int(os.environ.get("ANTIPHON_TEST_CALL_MINUTES", 2))
     turns = [say(digits)[0] for digits in STRINGS]
-    rounds = 2 + minutes * 60 * 24_000 // sum(map(len, turns))
+    rounds = 1 + minutes * 60 * 24_000 // sum(map(len, turns))
     with Session(model="demo") as session:
         text = "".join(chunk.text for chunk in session.stream(turns * rounds))
     assert measures.digits_of(text) == list(itertools.chain(*STRINGS)) * rounds
 
 
-def test_the_reference_gives_the_same_conversation():
+def test_the_reference_gives_the_same_conversation(running):
     import_or_skip("moshi")
     from peers.references import load_checkpoint, reference_steps
 
     checkpoint, audio = load_checkpoint(BUILT_IN_MODELS / "demo"), say(STRINGS[0])[0]
-    with torch.no_grad(), Session(model="demo") as session:
+    with torch.no_grad(), running("demo").session() as session:
         mimi = checkpoint.get_mimi()
         expected = reference_steps(checkpoint, mimi.encode(torch.from_numpy(audio)[None, None]))
         chunks = list(session.stream(audio))

@@ -126,7 +126,7 @@ def no_c_kernels(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_c_kernels")
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8", "int4"])
+@pytest.mark.parametrize("precision", ["bfloat16", "int4"])  # test_stand_in_gpu.py has the others
 def test_a_fixed_step_reads_nothing_back_to_the_host(monkeypatch, precision):
     monkeypatch.setattr(FakeTensorStepper, "steps_run", 0)
     LmEngine(load_lm(settings("cpu", precision)).model, SLOTS, FakeTensorStepper)

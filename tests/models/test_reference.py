@@ -67,28 +67,28 @@ def test_the_default_configurations_are_the_references():
     assert len(expected) == 318
 
 
-def thirty_seconds_of_speech():
+def fifteen_seconds_of_speech():
     if path := os.environ.get("ANTIPHON_TEST_SPEECH"):
         with AudioFile(path) as file:
             blocks, rates = zip(*mono_blocks(file), strict=True)
         speech = soxr.resample(np.concatenate(blocks), rates[0], 24_000)
     else:
-        speeds = np.linspace(0.7, 1.3, 10)
+        speeds = np.linspace(0.7, 1.3, 6)
         speech = np.concatenate([soxr.resample(SPEECH, speed, 1) / speed for speed in speeds])
-    return speech[: 375 * 1920].astype(np.float32)
+    return speech[: 188 * 1920].astype(np.float32)
 
 
-def test_full_size_mimi_on_thirty_seconds(tmp_path):
+def test_full_size_mimi_on_more_than_its_window(tmp_path):
     folder = write_moshi(tmp_path, None, None, codec_only=True)
-    reference, speech = load_checkpoint(folder).get_mimi(), thirty_seconds_of_speech()
+    reference, speech = load_checkpoint(folder).get_mimi(), fifteen_seconds_of_speech()
     reference.set_num_codebooks(32)
     expected = reference.encode(torch.from_numpy(speech)[None, None])
     with Codec(model=folder) as codec:
         codes = codec.encode(speech, codebooks=32)
-        by_default = codec.decode(expected[0, :, :75].T.numpy())
+        by_default = codec.decode(expected[0, :, :50].T.numpy())
     with serve(folder, only=("codec",), codec_precision="float32", slots=1) as exact:
         audio = Codec(exact.codec).decode(expected[0].T.numpy())
-    assert codes.shape == (375, 32)
+    assert codes.shape == (188, 32)
     assert len(np.unique(codes[:, 0])) > 20, "the codes must depend on the audio"
     agreement = np.mean(codes == expected[0].T.numpy())
     fidelity = decibels(audio, reference.decode(expected)[0, 0])

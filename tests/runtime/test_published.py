@@ -8,9 +8,11 @@ import torch
 
 import published
 from antiphon import Codec, StartupError
+from antiphon.v1.common_pb2 import CodecIdentity
 from antiphon_cli.checkpoints.report import describe_checkpoint
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
 from antiphon_runtime.checkpoint.manifest import MOSHI_7B, Manifest
+from antiphon_runtime.checkpoint.mimi import tensors as mimi_tensors
 from antiphon_runtime.settings import Settings
 from helpers import FRAMES, antiphon, decibels, import_or_skip
 from loading import load_lm
@@ -19,7 +21,9 @@ REPOSITORIES = published.repositories(MOSHI_7B)
 
 
 @pytest.mark.parametrize("name", REPOSITORIES)
-def test_the_files_resolve_and_every_tensor_is_accounted_for(tmp_path, name):
+def test_the_files_resolve_and_every_tensor_is_accounted_for(tmp_path, monkeypatch, name):
+    if name != "mimi":  # once is enough to hash its 385 MB
+        monkeypatch.setattr(mimi_tensors, "identify_mimi", lambda *_: CodecIdentity())
     repository = REPOSITORIES[name]
     folder = repository.write(tmp_path / name)
     assert len(repository.table) == repository.count

@@ -184,6 +184,9 @@ def _become(streams, arguments, folder, environment):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    if any(argument.startswith("--slots") for argument in arguments):
+        # Who gets in does not depend on the steps' costs then, so they need not be timed at length.
+        sys.modules["antiphon_runtime.scheduling.costs"]._LONG_ENOUGH = 0
     status = 1
     try:
         _interpret(arguments)

@@ -28,12 +28,16 @@ class Neighbours:
         self._prefix = hashlib.sha256(str(identity).encode()).hexdigest()[:12]
         self._folder = _own_folder()
         self._own = f"{self._prefix}-{_name_of(os.getpid())}"
+        self._written = 0  # characters
 
     def publish(self, own: Neighbour) -> None:
-        with contextlib.suppress(OSError):
-            if self._folder:
-                (draft := self._folder / f".{self._own}").write_text(json.dumps(asdict(own)))
-                draft.replace(self._folder / self._own)
+        """Overwrites the file, as ext4 waits for the disk when one is replaced or emptied."""
+        if self._folder:
+            text = json.dumps(asdict(own)).ljust(self._written)
+            with contextlib.suppress(OSError):
+                (path := self._folder / self._own).touch()
+                with path.open("r+") as file:
+                    self._written = file.write(text)
 
     def open_turns(self) -> Turns | None:
         if self._folder is None or sys.platform == "win32":
