@@ -23,6 +23,7 @@ for variable in [name for name in os.environ if name.startswith("ANTIPHON_")]:
     if not variable.startswith("ANTIPHON_TEST_"):
         del os.environ[variable]
 forking.install()
+gc.set_threshold(50_000)  # imports make millions of objects that never die
 
 
 def pytest_collection_modifyitems(items):

@@ -178,9 +178,10 @@ def test_ctrl_c_in_the_instant_that_a_step_is_handed_over_still_ends_the_call(mo
 def test_a_session_that_is_never_closed_ends_with_its_program():
     program = f"""
 import sys, antiphon
-call = antiphon.Session(model={str(MOSHI)!r}).stream({str(SPEECH_FILE)!r})
+session = antiphon.Session(model={str(MOSHI)!r})
+call = session.stream({str(SPEECH_FILE)!r})
 print(next(call).index, len(list(call)), "torch" in sys.modules)
-unfinished = antiphon.Session(model={str(MOSHI)!r}).stream(iter(lambda: bytes(3840), None))
+unfinished = session.stream(iter(lambda: bytes(3840), None))
 next(unfinished)
 """
     with started(sys.executable, "-c", program) as (process, children):

@@ -1,23 +1,20 @@
-"""The fixed-shape step that CUDA graphs capture: on the CPU, on fake tensors, and on any GPU."""
+"""The fixed-shape step that CUDA graphs capture: on the CPU, and on any GPU.
+
+test_stand_in_gpu.py shows that it reads nothing back to the host.
+"""
 
 import random
 
 import numpy as np
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 from antiphon_codec.families.mimi.engines import DecoderEngine, EncoderEngine
-from antiphon_lm.backbone import depth
 from antiphon_lm.backbone.sampling import Sampling
 from antiphon_lm.families.moshi.engine import Input, LmEngine, SlotOptions
-from antiphon_lm.families.pocket.engine import TtsEngine
-from antiphon_runtime.kernels import codebooks, depth_attention, hadamard, linear, native
-from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.scheduling.stepper import PaddedStepper, bucket_sizes, make_stepper
 from antiphon_runtime.settings import Settings
-from helpers import EXPECTED, FRAMES, HIBIKI, MOSHI, POCKET_TTS, decibels
-from loaded import load_tts_model
+from helpers import EXPECTED, FRAMES, MOSHI, decibels
 from loading import load_codec, load_lm
 
 SLOTS = 7
@@ -95,60 +92,6 @@ def test_padding_rows_never_fill_a_ring():
     for _ in range(3):
         engine.step(range(5), [[Input(EXPECTED["input_codes"][0], np.full(9, -1))]] * 5)
     assert engine._state[0].positions.tolist() == [3] * 5 + [0] * 3
-
-
-class FakeTensorStepper:
-    """Runs warm-up steps on tensors with no data, where any read by the host raises."""
-
-    steps_run = 0
-
-    def __init__(self, step, slots, device):
-        self._step = step
-
-    def warm_up(self, *inputs, max_rows, fixed=True):
-        for rows in (1, 4):  # few rows gather their caches, and many visit the whole pool
-            arrays = [np.arange(rows), *(array.repeat(rows, axis=0) for array in inputs)]
-            with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-                slots, *tensors = (mode.from_tensor(torch.from_numpy(a).clone()) for a in arrays)
-                outputs = self._step(Rows(slots, fixed), *tensors)
-            assert all(len(output) == rows for output in outputs)
-            FakeTensorStepper.steps_run += 1
-
-
-@pytest.fixture
-def no_c_kernels(monkeypatch):
-    """As on a GPU. They would follow a fake tensor's address."""
-    monkeypatch.setattr(linear, "best_kernel", linear.reference_kernel)
-    monkeypatch.setattr(codebooks, "best_kernel", linear.reference_kernel)
-    monkeypatch.setattr(depth, "best_attend", lambda *_: depth_attention.attend)
-    yield
-    hadamard._matrix.cache_clear()  # it may hold a fake tensor
-
-
-@pytest.mark.usefixtures("no_c_kernels")
-@pytest.mark.parametrize("precision", ["bfloat16", "int4"])  # test_stand_in_gpu.py has the others
-def test_a_fixed_step_reads_nothing_back_to_the_host(monkeypatch, precision):
-    monkeypatch.setattr(FakeTensorStepper, "steps_run", 0)
-    LmEngine(load_lm(settings("cpu", precision)).model, SLOTS, FakeTensorStepper)
-    if has_codec := "float" in precision:  # the codec service offers no integer precision
-        mimi = load_codec(settings("cpu", precision)).mimi
-        EncoderEngine(mimi, SLOTS, FakeTensorStepper)
-        DecoderEngine(mimi, SLOTS, FakeTensorStepper)
-    TtsEngine(load_tts_model(POCKET_TTS, precision), SLOTS, FakeTensorStepper)
-    LmEngine(
-        load_lm(Settings(str(HIBIKI), device="cpu", precision=precision)).model,
-        2,
-        FakeTensorStepper,
-    )
-    assert FakeTensorStepper.steps_run == 2 * (1 + (5 + 5) * has_codec + 2 + 1)
-
-
-@pytest.mark.usefixtures("no_c_kernels")
-def test_fake_tensors_do_catch_a_step_that_reads_back(monkeypatch):
-    monkeypatch.setitem(FakeTensorStepper.warm_up.__kwdefaults__, "fixed", False)
-    monkeypatch.setattr(native, "available", lambda: False)
-    with pytest.raises(Exception, match=r"(?i)local_scalar|data.?dependent|tolist"):
-        LmEngine(load_lm(settings("cpu")).model, SLOTS, FakeTensorStepper)
 
 
 @pytest.mark.parametrize("slots", [1, 2, 5, 64, 100, 1024])

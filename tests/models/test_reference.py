@@ -83,10 +83,9 @@ def test_full_size_mimi_on_more_than_its_window(tmp_path):
     reference, speech = load_checkpoint(folder).get_mimi(), fifteen_seconds_of_speech()
     reference.set_num_codebooks(32)
     expected = reference.encode(torch.from_numpy(speech)[None, None])
-    with Codec(model=folder) as codec:
-        codes = codec.encode(speech, codebooks=32)
-        by_default = codec.decode(expected[0, :, :50].T.numpy())
-    with serve(folder, only=("codec",), codec_precision="float32", slots=1) as exact:
+    # plain_install.py holds the default decoder, which is narrower, to the published Mimi.
+    with serve(folder, only=("codec",), codec_precision="float32", slots=2) as exact:
+        codes = Codec(exact.codec).encode(speech, codebooks=32)
         audio = Codec(exact.codec).decode(expected[0].T.numpy())
     assert codes.shape == (188, 32)
     assert len(np.unique(codes[:, 0])) > 20, "the codes must depend on the audio"
@@ -95,7 +94,6 @@ def test_full_size_mimi_on_more_than_its_window(tmp_path):
     print(f"{agreement:.2%} of codes equal, audio to {fidelity:.0f} dB")
     assert agreement >= 0.995
     assert fidelity >= 60
-    assert decibels(by_default, audio[: len(by_default)]) >= 55, "the 16-bit decoder"
 
 
 def unusual_mimi():

@@ -130,20 +130,21 @@ def load_offloaded_lm(settings):
 
 def run_codec(card, engine, options, frame):
     with nothing_new(card):
-        for slot in range(SLOTS):
+        for slot in range(engine.slots):
             engine.reset(slot, options(slot))
-        for slots, count in itertools.product(BATCHES, (1, 2, 4, 8, 16)):
+        for first, count in itertools.product(range(engine.slots), (1, 2, 4, 8, 16)):
+            slots = list(range(first, engine.slots))
             if count == 1 or len(slots) * count <= engine.bulk_frames:
                 answers = engine.step(slots, [[frame] * count] * len(slots))
                 assert [len(row) for row in answers] == [count] * len(slots)
         engine.self_test(1)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_mimi_encodes_and_decodes(card, precision):
+@pytest.mark.parametrize(("precision", "slots"), [("float32", 3), ("bfloat16", 2)])
+def test_mimi_encodes_and_decodes(card, precision, slots):
     mimi = load_codec(Settings(str(STT_VAD), device="cuda", precision=precision)).mimi
-    run_codec(card, EncoderEngine(mimi, SLOTS), lambda slot: 32 - 7 * slot, FRAMES[0])
-    run_codec(card, DecoderEngine(mimi, SLOTS), lambda _: 8, np.ones(8, np.int64))
+    run_codec(card, EncoderEngine(mimi, slots), lambda slot: 32 - 7 * slot, FRAMES[0])
+    run_codec(card, DecoderEngine(mimi, slots), lambda _: 8, np.ones(8, np.int64))
 
 
 def test_mimi_quantises_only_as_deep_as_it_is_asked(card):
@@ -160,11 +161,11 @@ def test_mimi_quantises_only_as_deep_as_it_is_asked(card):
 def test_pocket_ttss_codec_clones_and_decodes(card):
     mimi = load_latent_codec(POCKET_TTS, device="cuda")
     latent = np.zeros(mimi.latent_size, np.float32)
-    run_codec(card, VoiceEncoder(mimi.encoder, SLOTS), bool, FRAMES[0])
-    run_codec(card, LatentDecoder(mimi, SLOTS), bool, LatentFrame(latent, starts_piece=True))
+    run_codec(card, VoiceEncoder(mimi.encoder, 3), bool, FRAMES[0])
+    run_codec(card, LatentDecoder(mimi, 3), bool, LatentFrame(latent, starts_piece=True))
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("precision", ["bfloat16", "int4"])
 def test_pocket_tts_speaks_in_any_voice_with_any_steps(card, precision):
     model = load_tts_model(POCKET_TTS, precision, device="cuda")
     engine = TtsEngine(model, SLOTS)
