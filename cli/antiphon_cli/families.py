@@ -19,5 +19,5 @@ def find_family(service: str, settings: Settings) -> Family:
     for lm in lm_families.FAMILIES:
         if lm.codec and lm.detect(settings):
             codec = next(family for family in codec_families.FAMILIES if family.name == lm.codec)
-            return replace(codec, find_codec=lm.find_codec, spin_count=lm.spin_count)
+            return replace(codec, find_codec=lm.find_codec, overlaps=lm.overlaps)
     return next(family for family in codec_families.FAMILIES if family.detect(settings))

@@ -54,7 +54,8 @@ def _create(name: str, settings: Settings) -> "Service":
     """Imports only the one service that is needed."""
     gc.disable()  # torch's many objects live for ever, and scanning them slows the start
     family = find_family(name, settings)
-    os.environ.setdefault("GOMP_SPINCOUNT", str(family.spin_count))
+    # How long an idle OpenMP thread spins, and so keeps its core from the other service.
+    os.environ.setdefault("GOMP_SPINCOUNT", "300" if family.overlaps else "10000")
     created: Service = resolve_name(_SERVICES[name])(settings, family)
     return created
 

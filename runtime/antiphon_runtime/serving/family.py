@@ -21,10 +21,9 @@ class Family:
     name: str
     detect: Callable[[Settings], bool]  # whether the checkpoint is one of this family's
     served_model: str  # "module:Class" of its `ServedModel`, which is imported only if it is needed
-    # How many times an idle OpenMP thread spins before it sleeps; torch reads it on import.
-    # The default suits an LM and a codec that take turns. If both work at once, lower it, since
-    # one's spinning takes cores from the other.
-    spin_count: int = 10_000
+    # Whether an LM and its codec step at once on the same cores, and not in turns. That pays where
+    # steps are so short that much of each is Python's, on one core.
+    overlaps: bool = False
     # The others are for an LM's family. Each function is named as "module:function".
     codec: str = ""  # the name of its codec's family, if that is not Mimi
     find_codec: str = ""  # maps the settings to the `CodecCheckpoint` that the codec is to load

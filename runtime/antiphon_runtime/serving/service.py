@@ -49,6 +49,7 @@ class Service(ABC):
     def __init__(self, settings: Settings, family: Family) -> None:
         self.settings = settings
         self.state = ServerState(self.descriptor.name.removesuffix("Service").lower(), settings)
+        self._overlaps = family.overlaps
         self._model_type = family.import_model()
 
     def register(self, server: grpc.aio.Server) -> None:
@@ -78,7 +79,7 @@ class Service(ABC):
     def open_pools(self) -> None:
         """Measures each engine's steps, and gives it a pool. On the model thread."""
         state, device = self.state, self.model.placement.device
-        if device.type == "cpu" and share_of_cores(device) == 1:
+        if device.type == "cpu" and share_of_cores(device) == 1 and not self._overlaps:
             state.take_turns()
         self.pools = {}
         for name, engine in self._engines.items():

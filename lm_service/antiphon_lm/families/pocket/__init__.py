@@ -7,7 +7,7 @@ FAMILY = Family(
     "Pocket TTS",
     detection.detect,
     f"{__name__}.served:ServedPocketLm",
-    spin_count=300,
+    overlaps=True,
     codec="Pocket TTS",
     find_codec=f"{__name__}.checkpoint.codec:find_codec",
     random_shapes=f"{__name__}.random_checkpoints:SHAPES",
