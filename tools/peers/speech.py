@@ -32,7 +32,7 @@ class Spoken:
 
 
 def report(folder: Path, audio: Path, *, peers: bool) -> None:
-    model = folder / "pocket-tts" / "english"
+    model = folder / "pocket-tts-upstream" / "english"
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         process.submit(_prepare, model, audio, peers).result()
     for lm, codec in (("auto", "auto"), ("int8", "auto")):

@@ -28,7 +28,7 @@ class Admission:
         self.streams = self.bulk_streams = 0  # in rows
         self.is_enforced = True  # False where the operator has given a slot count
         self.needs: Sequence[str] = ()  # as in a `Claim`
-        self.cores = 1.0
+        self.cores, self.is_steady = 1.0, True
         # An encoder's caller usually asks for a decoder next. A burst of them must not take all the
         # time in encoders, and leave none of those calls whole.
         self.follower: Admission | None = None
@@ -42,7 +42,9 @@ class Admission:
         streams = self.streams + sum(lapses_at > now for lapses_at in tuple(self._expected))
         seconds = costs.seconds(0), costs.per_stream
         has_bulk, ahead = self.bulk_streams > 0, self._count_ahead(now)
-        return Claim(self.name, streams, *seconds, has_bulk, self.needs, self.cores, ahead)
+        return Claim(
+            self.name, streams, *seconds, has_bulk, self.needs, self.cores, ahead, self.is_steady
+        )
 
     @property
     def room(self) -> int:

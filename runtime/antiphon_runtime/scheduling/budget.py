@@ -30,9 +30,11 @@ class Claim:
     needs: Sequence[str] = ()  # the codec's pools, in each of which its calls have a stream too
     cores: float = 1.0  # the share of the device that its steps use
     ahead: int = 0  # of its streams, those that are ahead of real time, and so can wait for a gap
+    is_steady: bool = True  # False on a CPU, where other programs move even the fixed cost
 
     def seconds(self, headroom: float) -> float:
-        return self.fixed + headroom * self.streams * self.per_stream if self.streams else 0
+        fixed = self.fixed if self.is_steady else headroom * self.fixed
+        return fixed + headroom * self.streams * self.per_stream if self.streams else 0
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ from antiphon_runtime.wire.plain import Context, PlainRpc, abort, metadata_of
 MULTIPLEX = multiplex_pb2.DESCRIPTOR.services_by_name["MultiplexService"]
 _TOO_SLOW = "it takes one live caller, but may not keep up"
 # Seconds to carry a frame in and out. Where steps use every core, that holds them all up.
-_SERVING_A_FRAME = 0.0005
+_SERVING_A_FRAME = 0.0008
 
 
 class Service(ABC):
@@ -87,6 +87,7 @@ class Service(ABC):
             costs.per_frame += _SERVING_A_FRAME * state.takes_turns
             self.pools[name] = pool = state.add_pool(name, engine, costs)
             pool.admission.cores = share_of_cores(device)
+            pool.admission.is_steady = device.type != "cpu"
         self._link_pools()
         state.tell_neighbours()
         self._rpcs = {**self.model.rpcs(self.pools), "GetInfo": self._get_info}
