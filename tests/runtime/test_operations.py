@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import operator
 import signal
@@ -115,11 +116,29 @@ def test_a_slow_model_is_told_of_and_a_stuck_one_fails_liveness_and_loses_its_ca
         wait_until(lambda: not health(pod.lm, "live"))
 
 
+SLOW_ENCODER = """
+import time
+from antiphon_codec.families.mimi.engines import EncoderEngine
+
+step = EncoderEngine.step
+EncoderEngine.step = lambda *given: time.sleep(0.1 * len(given[2][0])) or step(*given)
+"""
+
 COSTLY_LM = """
 from antiphon_runtime.scheduling.costs import StepCosts
 
 StepCosts.measure = lambda *_: StepCosts(0.01, 0.05)
 """
+
+
+def test_an_unpaced_sender_keeps_no_caller_out_though_it_never_gets_ahead():
+    with (
+        faulty("codec", MOSHI, SLOW_ENCODER) as codec,
+        faulty("lm", MOSHI, COSTLY_LM, slots=()) as lm,Session(codec.codec, lm.lm) as session
+    ):
+        unpaced = session.stream(itertools.cycle(FRAMES))
+        assert len(list(itertools.islice(unpaced, 18))) == 18
+        assert next(session.stream(Feed(FRAMES[0]))).index == 0
 
 
 def test_by_default_a_model_too_slow_for_two_takes_one_and_a_freeze_counts_as_late(servers, capfd):

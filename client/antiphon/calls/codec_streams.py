@@ -59,7 +59,7 @@ class EncodeStream(_CodecStream):
         """The first stage of a pipeline: it reads frames only as fast as there is room."""
         async with contextlib.aclosing(frames):
             async for samples in frames:
-                self.send(AudioFrame(pcm=to_wire(samples)))
+                self.send(AudioFrame(pcm=to_wire(samples), is_rushing=self._pipeline.is_rushing))
                 await self._pipeline.admit()
         self.end()
 

@@ -31,6 +31,11 @@ class GenerateStream(FrameStream):
         # A seed of the client's own lets another replica go on with the same random stream.
         self._config = lm_pb2.GenerateConfig(seed=random_seed())
         self._config.MergeFrom(config)
+        self._pipeline = pipeline
+
+    def send(self, frame: lm_pb2.InputFrame) -> None:
+        frame.is_rushing = self._pipeline.is_rushing
+        super().send(frame)
 
     async def _configure(self, server: Server) -> lm_pb2.GenerateConfig:
         return self._config

@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncGenerator, Coroutine, Iterable
 from typing import Any, Self
 
 from antiphon.calls.bulk import take_turn
 from antiphon.errors import Error
-from antiphon.transport.priority import Priority
+from antiphon.frames import FRAME_SECONDS
+from antiphon.transport.priority import PACED, RUSHING, Priority
 from antiphon.wire.mailbox import Mailbox
 from antiphon.wire.metadata import new_call_id
 from antiphon.wire.stream import Link
@@ -34,6 +36,9 @@ class Pipeline:
         self._results = Mailbox()  # of at most the frames in flight
         self._in_flight = 0
         self._filled_at = 0.0
+        self.is_rushing = False  # whether its source is faster than real time
+        self._read_until = math.inf  # when the frames so far would end, if played from the first
+        self._asked_at = -math.inf  # when it last went back to its source
         self._has_room = asyncio.Event()
 
     async def __aenter__(self) -> Self:
@@ -67,12 +72,20 @@ class Pipeline:
         Each such frame must end in one `deliver` or one `drop`.
         """
         self._in_flight += 1
+        self._note_pace(time.monotonic())
         if self._in_flight >= MAX_FRAMES_IN_FLIGHT:
             self._filled_at = time.monotonic()
             self._has_room.clear()
             await self._has_room.wait()
         if self.priority is not Priority.LIVE and self._in_flight % _BULK_RUN == 0:
             await take_turn()
+        self._asked_at = time.monotonic()
+
+    def _note_pace(self, now: float) -> None:
+        if now - self._asked_at >= PACED and self._in_flight < MAX_FRAMES_IN_FLIGHT // 2:
+            self._read_until, self.is_rushing = min(self._read_until, now), False
+        self._read_until += FRAME_SECONDS
+        self.is_rushing |= self._read_until > now + RUSHING
 
     def deliver(self, result: object) -> None:
         self._results.put(result)

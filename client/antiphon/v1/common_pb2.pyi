@@ -31,12 +31,14 @@ class Notice(_message.Message):
     def __init__(self, draining: bool = ..., lag_seconds: _Optional[float] = ...) -> None: ...
 
 class AudioFrame(_message.Message):
-    __slots__ = ("index", "pcm")
+    __slots__ = ("index", "pcm", "is_rushing")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     PCM_FIELD_NUMBER: _ClassVar[int]
+    IS_RUSHING_FIELD_NUMBER: _ClassVar[int]
     index: int
     pcm: bytes
-    def __init__(self, index: _Optional[int] = ..., pcm: _Optional[bytes] = ...) -> None: ...
+    is_rushing: bool
+    def __init__(self, index: _Optional[int] = ..., pcm: _Optional[bytes] = ..., is_rushing: bool = ...) -> None: ...
 
 class CodeFrame(_message.Message):
     __slots__ = ("index", "codes", "latent", "starts_piece")

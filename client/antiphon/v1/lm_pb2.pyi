@@ -197,18 +197,20 @@ class GenerateConfig(_message.Message):
     def __init__(self, sampling: _Optional[_Union[Sampling, _Mapping]] = ..., seed: _Optional[int] = ..., max_frames: _Optional[int] = ..., persona: _Optional[_Union[Persona, _Mapping]] = ..., one_way: bool = ..., first_text_token: _Optional[int] = ..., first_output_codes: _Optional[_Iterable[int]] = ..., resume: _Optional[_Union[_common_pb2.Resume, _Mapping]] = ...) -> None: ...
 
 class InputFrame(_message.Message):
-    __slots__ = ("index", "codes", "text_token", "end_of_input", "output_codes")
+    __slots__ = ("index", "codes", "text_token", "end_of_input", "output_codes", "is_rushing")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
     TEXT_TOKEN_FIELD_NUMBER: _ClassVar[int]
     END_OF_INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_CODES_FIELD_NUMBER: _ClassVar[int]
+    IS_RUSHING_FIELD_NUMBER: _ClassVar[int]
     index: int
     codes: _containers.RepeatedScalarFieldContainer[int]
     text_token: int
     end_of_input: bool
     output_codes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., text_token: _Optional[int] = ..., end_of_input: bool = ..., output_codes: _Optional[_Iterable[int]] = ...) -> None: ...
+    is_rushing: bool
+    def __init__(self, index: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., text_token: _Optional[int] = ..., end_of_input: bool = ..., output_codes: _Optional[_Iterable[int]] = ..., is_rushing: bool = ...) -> None: ...
 
 class GenerateRequest(_message.Message):
     __slots__ = ("config", "frame")

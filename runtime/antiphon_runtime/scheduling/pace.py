@@ -5,13 +5,11 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from antiphon.frames import FRAME_SECONDS
+from antiphon.transport.priority import PACED, RUSHING
 
 # A frame is urgent from this long before its place in real time. So a live caller may send in
 # clumps, and a listener keeps this much speech in hand.
 CUSHION = 1.0  # seconds
-_PACED = 0.75 * FRAME_SECONDS  # between frames; a caller who waits this long is not rushing
-# No microphone gets this far ahead of the time since its call began, so the sender has a file.
-_RUSHING = 2.0  # seconds; less than the frames that the Python client keeps in flight
 _BACKLOG_OF_RESUMED = 30.0  # seconds of audio that may have piled up while a call had no server
 _QUIET = 1.0  # seconds without a frame, after which none is expected
 _STALL, _AFTER_STALL = 0.3, 0.5  # seconds
@@ -32,6 +30,7 @@ class Pace:
         self.is_speech = False  # then the server asks for the frames, and `note_heard` keeps time
         self.is_played = False  # then frames that come early are still due at their place in time
         self.is_rushing = False  # until it keeps pace again, it is bulk work
+        self.is_said_to_rush = False  # by its sender, in the newest frame
         self.next_frame_at = self._came_at = now
         self._plays_at = self._ahead_at = -math.inf
         self._sent_until = now - _BACKLOG_OF_RESUMED * is_resumed
@@ -43,12 +42,13 @@ class Pace:
         self.next_frame_at = now + min(interval, FRAME_SECONDS)
         since = plays_at = max(self._plays_at, now)
         if not self.is_speech:
-            if is_first_waiting and interval >= _PACED:  # whatever lead it built up earlier
+            if is_first_waiting and interval >= PACED:  # whatever lead it built up earlier
                 since, plays_at = now, min(plays_at, now + CUSHION)
                 self._sent_until, self.is_rushing = min(self._sent_until, now), False
             self._plays_at = plays_at + FRAME_SECONDS
             self._sent_until += FRAME_SECONDS
-            self.is_rushing |= self._sent_until > now + _RUSHING and not self.is_played
+            is_rushing = self.is_said_to_rush or self._sent_until > now + RUSHING
+            self.is_rushing |= is_rushing and not self.is_played
         if plays_at > now + CUSHION:
             self._ahead_at = now
         return Queued(frame, plays_at - CUSHION, since)

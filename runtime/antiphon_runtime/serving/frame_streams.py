@@ -67,6 +67,7 @@ async def serve_frames(
         nonlocal next_frame
         if next_frame < limit:
             next_frame += 1
+            lease.pace.is_said_to_rush = not handler.is_played and frame.is_rushing
             lease.put(handler.parse(frame))
             if next_frame == limit:
                 stream.end()
