@@ -32,10 +32,12 @@ def built(request, tmp_path, monkeypatch):
 def test_the_kernels_build_and_equal_their_references(built):
     torch.manual_seed(0)
     x, weight = torch.randn(13, 200), torch.randn(500, 200)
-    for precision in ("float32", "int16", "int8", "int4") if native.matmul_lanes() else ():
+    floors = {"float32": 60, "bfloat16": 45, "int16": 60, "int8": 60, "int4": 60}
+    for precision, floor in floors.items() if native.matmul_lanes() else ():
         placement = Placement(torch.device("cpu"), precision)
         kernels = (NativeLinear, linear.reference_kernel(placement))
-        assert decibels(*(linear.pack_with(k, weight, None, placement)(x) for k in kernels)) > 60
+        results = (linear.pack_with(k, weight, None, placement)(x) for k in kernels)
+        assert decibels(*results) > floor
 
     shape, qkv = AttentionShape(1, 2, 32, 9, 1e4, max_steps=7), torch.randn(14, 3 * 64)
     results = []

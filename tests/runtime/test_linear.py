@@ -87,6 +87,15 @@ def test_with_vnni_inputs_take_8_bits_and_an_outlier_costs_little(lanes, shape):
     assert decibels(result, x.double() @ weight.double().T + bias) > 38
 
 
+@pytest.mark.parametrize("shape", [*SHAPES, (1000, 71, 40)])
+def test_with_bfloat16_instructions_only_the_operands_are_rounded(shape):
+    if not native.multiplies_bfloat16():
+        pytest.skip("this CPU lacks the instructions")
+    x, weight, bias = operands(*shape)
+    exact = x.bfloat16().double() @ weight.bfloat16().double().T + bias
+    assert decibels(linear.pack_linear(weight, bias, on_cpu("bfloat16"))(x), exact) > 110
+
+
 @with_native_kernels
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("inputs", [100, 128])

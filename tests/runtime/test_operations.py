@@ -134,7 +134,8 @@ StepCosts.measure = lambda *_: StepCosts(0.01, 0.05)
 def test_an_unpaced_sender_keeps_no_caller_out_though_it_never_gets_ahead():
     with (
         faulty("codec", MOSHI, SLOW_ENCODER) as codec,
-        faulty("lm", MOSHI, COSTLY_LM, slots=()) as lm,Session(codec.codec, lm.lm) as session
+        faulty("lm", MOSHI, COSTLY_LM, slots=()) as lm,
+        Session(codec.codec, lm.lm) as session,
     ):
         unpaced = session.stream(itertools.cycle(FRAMES))
         assert len(list(itertools.islice(unpaced, 18))) == 18

@@ -70,7 +70,13 @@ def pack_with(kernel: Kernel, weight: Tensor, bias: Tensor | None, placement: Pl
     if bits := placement.quantized_bits:
         return kernel(quantize(weight, bits).to(placement.device), bias)
     if kernel is NativeLinear and placement.precision == "int16":
-        return NativeLinear(weight, bias, as_int16=True)
+        return NativeLinear(weight, bias, torch.int16)
+    if (
+        kernel is NativeLinear
+        and placement.precision == "bfloat16"
+        and native.multiplies_bfloat16()
+    ):
+        return NativeLinear(weight, bias, torch.bfloat16)
     dtype = torch.float32 if placement.precision == "int16" else placement.table_dtype
     if kernel is NativeLinear and weight.dtype == torch.bfloat16:
         dtype = weight.dtype  # it widens them as it reads: the same result from half the bytes

@@ -19,7 +19,7 @@ VNNI_LANES = 16
 _LONGEST_ROW = 65_000
 
 # These three mirror `native/matmul.h`.
-_Format = IntEnum("_Format", "FLOAT32 BFLOAT16 INT16 INT8 INT4 MIXED8", start=0)
+_Format = IntEnum("_Format", "FLOAT32 BFLOAT16 INT16 INT8 INT4 MIXED8 BFLOAT16_PAIRS", start=0)
 _Activation = IntEnum("_Activation", "NONE GATED_SILU ELU", start=0)
 
 
@@ -36,12 +36,15 @@ class _Matrix(ctypes.Structure):
 class NativeLinear:
     """A matrix product by the C kernel, which can also fold in a norm, a gate or a residual.
 
-    Float weights are multiplied as float32, however they are held. With `as_int16` they are rounded
-    to 16-bit integers instead, which halves the reading, and on x86 the arithmetic too.
+    Float weights are multiplied in `arithmetic`, however they are held: float32, int16, or bfloat16
+    if the CPU `multiplies_bfloat16`. The last two halve the reading, and on x86 the arithmetic too.
     """
 
     def __init__(
-        self, weight: Tensor | Quantized | Mixed, bias: Tensor | None, *, as_int16: bool = False
+        self,
+        weight: Tensor | Quantized | Mixed,
+        bias: Tensor | None,
+        arithmetic: torch.dtype = torch.float32,
     ) -> None:
         lanes = native.matmul_lanes()
         if isinstance(weight, Quantized):
@@ -54,8 +57,8 @@ class NativeLinear:
             kind, tiles = _Format.MIXED8, _tiles_of_mixed_bytes(weight, lanes)
         else:
             self._outputs, self.column_scales = len(weight), torch.ones(weight.shape[1])
-            kind = _Format.INT16 if as_int16 else _FLOAT_FORMATS[weight.dtype]
-            tiles = (_tiles_of_16_bits if as_int16 else _tiles_of_floats)(weight, lanes)
+            kind, round_and_pack = _16_BIT_FORMS.get(arithmetic) or _FLOAT_FORMS[weight.dtype]
+            tiles = round_and_pack(weight, lanes)
         self._inputs = len(self.column_scales)
         self._factors = None if isinstance(weight, Tensor) else self.column_scales
         self._tiles, self._bias = tiles, None if bias is None else bias.contiguous()
@@ -114,6 +117,11 @@ def _tiles_of_floats(weight: Tensor, lanes: int) -> Tensor:
     return (tiles.mT if weight.itemsize == 2 else tiles).contiguous()
 
 
+def _tiles_of_bfloat16_pairs(weight: Tensor, lanes: int) -> Tensor:
+    pairs = F.pad(weight.bfloat16(), (0, weight.shape[1] % 2)).contiguous().view(torch.int32)
+    return _by_tile(pairs, lanes).contiguous()
+
+
 def _tiles_of_16_bits(weight: Tensor, lanes: int) -> Tensor:
     weight = F.pad(weight.float(), (0, weight.shape[1] % 2))
     lengths, peaks = torch.linalg.vector_norm(weight, dim=1), weight.abs().amax(1)
@@ -150,5 +158,12 @@ def _tiles_of_4_bits(weight: Quantized, lanes: int) -> Tensor:
     return tiles
 
 
-_FLOAT_FORMATS = {torch.float32: _Format.FLOAT32, torch.bfloat16: _Format.BFLOAT16}
+_FLOAT_FORMS = {
+    torch.float32: (_Format.FLOAT32, _tiles_of_floats),
+    torch.bfloat16: (_Format.BFLOAT16, _tiles_of_floats),
+}
+_16_BIT_FORMS = {
+    torch.int16: (_Format.INT16, _tiles_of_16_bits),
+    torch.bfloat16: (_Format.BFLOAT16_PAIRS, _tiles_of_bfloat16_pairs),
+}
 _QUANTIZED_FORMS = {8: (_Format.INT8, _tiles_of_8_bits), 4: (_Format.INT4, _tiles_of_4_bits)}

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from antiphon_runtime.kernels.trials import warn_of_fallback
 
-_INTERFACE_VERSION = 3  # as in `tasks.c`
+_INTERFACE_VERSION = 4  # as in `tasks.c`
 
 
 @functools.cache
@@ -56,6 +56,12 @@ def matmul_lanes() -> int:
     if not (lanes := int(library.matmul_lanes())):
         warn_of_fallback("the C matrix product", "it needs AVX2, or Arm's dot products")
     return lanes
+
+
+def multiplies_bfloat16() -> bool:
+    """Whether the matrix product has this CPU's own instructions for bfloat16."""
+    library = _library()
+    return library is not None and matmul_lanes() == 16 and bool(library.multiplies_bfloat16())
 
 
 def call(kernel: str, *arguments: Tensor | int | float | None) -> None:

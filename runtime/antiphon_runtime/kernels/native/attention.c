@@ -47,10 +47,7 @@ INLINE void store(char *ring, float *scales, int64_t at, const float *x, int64_t
   if (type == FLOAT32) {
     memcpy(vector, x, size * sizeof *x);
   } else if (type == BFLOAT16) {
-    for (int64_t i = 0; i < size; i++) {
-      uint32_t bits = bits_of_float(x[i]);
-      ((uint16_t *)vector)[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // nearest, ties to even
-    }
+    for (int64_t i = 0; i < size; i++) ((uint16_t *)vector)[i] = bfloat16_of_float(x[i]);
   } else {
     const float scale = scales[at] = peak_of(x, size) / 127;
     for (int64_t i = 0; i < size; i++) vector[i] = bits_of_float(x[i] / scale + ROUNDER);

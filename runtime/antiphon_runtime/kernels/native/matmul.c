@@ -43,6 +43,15 @@ int matmul_lanes(void) { return 0; }
 #define SET_FOR(lanes) NULL
 #endif
 
+// Whether this CPU has a pass for BFLOAT16_PAIRS.
+int multiplies_bfloat16(void) {
+#if defined(__x86_64__)
+  return matmul_lanes() == 16 && HAS("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 typedef struct {
   float *out;
   const float *x, *factors, *residual;
@@ -87,6 +96,13 @@ INLINE Row prepare_row(const Job *job, int64_t index, char *room) {
   x = activate(job, x, buffer, &row.scale);
   if (format == MIXED8) {
     job->set->write_mixed((MixedGroup *)room, x, inputs / MIXED_GROUP);
+    return row;
+  }
+  if (format == BFLOAT16_PAIRS) {
+    uint16_t *rounded = (uint16_t *)room;
+#pragma omp simd
+    for (int64_t i = 0; i < inputs; i++) rounded[i] = bfloat16_of_float(x[i]);
+    rounded[inputs] = 0;  // fills an odd row's last pair
     return row;
   }
   // With 16-bit weights it is the row's length that is bounded. Theirs is below 2^16, so by the

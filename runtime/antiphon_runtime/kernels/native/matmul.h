@@ -8,8 +8,9 @@
 #define GROUP 32  // inputs that share a scale in 8 and 4 bits, whose rows are padded to whole groups
 #define MIXED_GROUP 64  // the same in MIXED8, which needs VNNI, and whose rows are whole groups
 
-enum { FLOAT32, BFLOAT16, INT16, INT8, INT4, MIXED8 };  // the formats of weights
-enum { NO_ACTIVATION, GATED_SILU, ELU };                // a gated row is [gate, value]
+// The formats of weights. BFLOAT16 meets float inputs, and BFLOAT16_PAIRS inputs of its own type.
+enum { FLOAT32, BFLOAT16, INT16, INT8, INT4, MIXED8, BFLOAT16_PAIRS };
+enum { NO_ACTIVATION, GATED_SILU, ELU };  // a gated row is [gate, value]
 
 // Packed weights. A tile holds those of two vectors of outputs; see `matmul_passes.h`.
 typedef struct {
@@ -30,7 +31,7 @@ void multiply(float *out,      // [signals * windows, outputs]
 
 // One input row, ready for the products.
 typedef struct {
-  const void *values;  // floats, 16-bit integers, the digits of `write_digits`, or `MixedGroup`s
+  const void *values;  // floats, 16-bit numbers, the digits of `write_digits`, or `MixedGroup`s
   float *sums;         // of each group's integers, for 4-bit weights
   float scale;         // by which its products are multiplied
 } Row;

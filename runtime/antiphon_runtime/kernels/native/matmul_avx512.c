@@ -1,4 +1,4 @@
-// The integer passes with AVX-512 VNNI.
+// The passes with AVX-512 VNNI, and with its bfloat16 instructions.
 #if defined(__x86_64__)
 #include <immintrin.h>
 
@@ -138,6 +138,20 @@ INLINE void pass_of_mixed_bytes(Pass pass, int count) {
     EACH_SUM(count) totals[row][half] += to_floats(sums[row][half]) * (both[half] * x[row]->scale);
   }
   EACH_SUM(count) store(&pass, row, half, totals[row][half]);
+}
+
+// A tile is [inputs / 2][2 vectors][2 weights].
+INLINE void pass_of_bfloat16_pairs(Pass pass, int count) {
+  const Words *weights = (const Words *)pass.tile;
+  Floats sums[MOST_ROWS][2] = {0};
+  for (int64_t pair = 0; pair < (pass.inputs + 1) / 2; pair++, weights += 2) {
+    prefetch(&pass, 2);
+    EACH_SUM(count) {
+      const Words x = spread_word(pass.rows + row, pair);
+      __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums[row][half]) : "v"(weights[half]), "v"(x));
+    }
+  }
+  EACH_SUM(count) store(&pass, row, half, sums[row][half]);
 }
 
 END_TARGET

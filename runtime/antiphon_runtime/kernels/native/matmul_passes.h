@@ -24,8 +24,10 @@ INLINE void pass_of_4_bits(Pass pass, int count);
 
 #if LANES == 16
 INLINE void pass_of_mixed_bytes(Pass pass, int count);
-#else
-INLINE void pass_of_mixed_bytes(Pass pass, int count) {}  // no weights are packed for it
+INLINE void pass_of_bfloat16_pairs(Pass pass, int count);
+#else  // no weights are packed for these
+INLINE void pass_of_mixed_bytes(Pass pass, int count) {}
+INLINE void pass_of_bfloat16_pairs(Pass pass, int count) {}
 #endif
 
 // The two bfloat16 numbers in each word.
@@ -149,6 +151,7 @@ static void run(const Pass *pass, int64_t rows) {
     else if (pass->format == INT16) pass_of_16_bits(*pass, count);                       \
     else if (pass->format == INT8) pass_of_8_bits(*pass, count);                         \
     else if (pass->format == MIXED8) pass_of_mixed_bytes(*pass, count);                  \
+    else if (pass->format == BFLOAT16_PAIRS) pass_of_bfloat16_pairs(*pass, count);       \
     else if (count <= MOST_4_BIT_ROWS) pass_of_4_bits(*pass, count);                     \
     break;
   switch (rows) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) }

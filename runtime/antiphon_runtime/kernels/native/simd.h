@@ -33,6 +33,12 @@ INLINE uint32_t bits_of_float(float value) {
   return bits;
 }
 
+// The nearest, with ties to even.
+INLINE uint16_t bfloat16_of_float(float value) {
+  const uint32_t bits = bits_of_float(value);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
 // The largest magnitude, or a tiny number in place of 0. The bits of magnitudes compare as the
 // magnitudes do, and unlike floats, every compiler vectorises their maximum.
 INLINE float peak_of(const float *x, int64_t count) {

@@ -14,7 +14,7 @@ void GOMP_parallel(void (*work)(void *), void *argument, unsigned threads, unsig
 
 // Raise it, here and in `__init__.py`, whenever a kernel's arguments or layouts change. An editable
 // installation would otherwise go on calling its old build, and crash.
-int interface_version(void) { return 3; }
+int interface_version(void) { return 4; }
 
 typedef struct {
   Task task;
