@@ -156,6 +156,6 @@ INLINE void pass_of_bfloat16_pairs(Pass pass, int count) {
 
 END_TARGET
 
-const InstructionSet avx512 = {MOST_ROWS, MOST_4_BIT_ROWS, 4096, write_digits, run,
+const InstructionSet avx512 = {MOST_ROWS, MOST_4_BIT_ROWS, 8192, write_digits, run,
                                .write_mixed = write_mixed};
 #endif
