@@ -11,6 +11,7 @@ from antiphon_cli.commands.bench import _SHAPES
 from antiphon_cli.load.callers import Outcome
 from antiphon_cli.load.trials import Trial, capacity, search
 from antiphon_lm.families.kyutai_tts.random_checkpoints import TTS_0_75B
+from antiphon_lm.families.pocket import random_checkpoints as pocket
 from helpers import MOSHI, POCKET_TTS, SPEECH_FILE, STT_VAD, antiphon, assert_fails
 from kyutai_cases import KYUTAI_TTS, SMALL_SHAPE
 from random_models import write_kyutai_tts
@@ -63,6 +64,13 @@ def test_bench_serves_random_weights_and_sees_frames_that_are_late(tmp_path, mon
     lines = antiphon("bench", "--random", "small", *flags).stdout.splitlines()
     assert lines[1].split()[::6] == ["1", "5/5"]
     assert lines[2] == "small, int4 on cpu, full window: 0 callers stayed in real time"
+
+
+def test_a_random_pocket_tts_speaks_in_its_own_voice(tmp_path):
+    pocket.write(1, tmp_path)
+    flags = ["--model", tmp_path, "--slots", 1, "--callers", 1, "--seconds", 0.4, "--json"]
+    (trial,) = json.loads(antiphon("bench", *flags).stdout)["trials"]
+    assert (trial["callers"], trial["frames"]) == (1, 5)
 
 
 def test_the_help_names_every_published_shape(tmp_path):

@@ -30,6 +30,7 @@ def write(layers: int, folder: Path, codec_only: bool = False) -> None:
     write_tensors(folder / "model.safetensors", RandomTensors(shapes, seed=0), torch.bfloat16)
     (folder / "tokenizer.model").write_bytes(train_tokenizer(lm.vocabulary))
     layer = {"cache": torch.randn(2, 1, 126, lm.heads, 64), "offset": torch.tensor([126])}  # 10 s
+    layer["cache"][1] = 0  # random values would be refused, as those of other weights
     voice = {
         f"transformer.layers.{index}.self_attn/{part}": tensor.clone()
         for index in range(layers)
