@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from antiphon import Busy, Error
-from antiphon_runtime.scheduling import ready
+from antiphon_runtime.scheduling import ready, slot_pool
 from antiphon_runtime.scheduling.batcher import Batcher
 from antiphon_runtime.scheduling.costs import StepCosts
 from antiphon_runtime.scheduling.leases import MAX_UNANSWERED_FRAMES
@@ -143,6 +143,28 @@ def test_pools_take_turns():
 
     run(scenario, flooded, other)
     assert flooded.steps[1] == ([1], 1)
+
+
+@pytest.mark.parametrize("is_first_stage", [False, True])
+def test_a_later_stage_waits_for_what_the_step_before_it_made(monkeypatch, is_first_stage):
+    before, after = Sums(), Sums()
+    monkeypatch.setattr(slot_pool, "_HAND_OVER", 30)
+    monkeypatch.setattr(ready, "_LONGEST_BURST", 0)
+
+    async def scenario(before_pool, after_pool):
+        after_pool.admission.is_enforced, after_pool.admission.costs.fixed = False, 60
+        after_pool.admission.follower = before_pool.admission if is_first_stage else None
+        source, waiting, fed = before_pool.take(0), after_pool.take(0), after_pool.take(0)
+        await before.hold(source)
+        put(waiting, [1])
+        before.may_step.set()
+        await take(source, 1)
+        await (take(waiting, 1) if is_first_stage else asyncio.sleep(0.05))
+        put(fed, [1])
+        await take(fed, 1)
+
+    run(scenario, before, after)
+    assert after.steps == ([([0], 1), ([1], 1)] if is_first_stage else [([0, 1], 1)])
 
 
 def test_a_full_pool_is_busy_until_a_seat_is_released():

@@ -82,10 +82,15 @@ class Batcher:
             self._work.notify()
 
     def _run(self) -> None:
+        job = None
         while not self._stopped:
             with contextlib.ExitStack() as turn:
-                turn.enter_context(self.take_turn())  # first, so that a step has the newest frames
+                # The turn comes first, so that a step has the newest frames.
+                follows_neighbour = turn.enter_context(self.take_turn())
                 with self._work:
+                    if follows_neighbour or job:
+                        # The first pool is the one that ran last.
+                        self._await_hand_over([*self._pools][not follows_neighbour :])
                     if not (job := self._next_job(now := time.monotonic())):
                         turn.close()
                         due = min((pool.due(now) for pool in self._pools), default=math.inf)
@@ -93,6 +98,14 @@ class Batcher:
                             self._work.wait(None if due == math.inf else due - now)
                 if job:
                     job()
+
+    def _await_hand_over(self, pools: list[SlotPool[Any, Any, Any]]) -> None:
+        """Gives the answers of the step that just ended time to come back, through their clients.
+
+        They would otherwise miss the next stage's step by a moment, and wait a whole round.
+        """
+        if seconds := max((pool.patience for pool in pools), default=0):
+            self._work.wait_for(lambda: not any(pool.patience for pool in pools), seconds)
 
     def _next_job(self, now: float) -> Callable[[], None] | None:
         if self._jobs:

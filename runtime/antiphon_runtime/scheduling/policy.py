@@ -57,6 +57,11 @@ class Policy:
         elif lease in self._preparing:
             self._preparing.remove(lease)
 
+    @property
+    def lacks_frames(self) -> bool:
+        """Whether an urgent step now would leave out a stream that has no frame yet."""
+        return bool(self._urgent) and not self._has_all_frames()
+
     def due(self, now: float) -> float:
         """When there may be work, given that there is none now."""
         if self._urgent:

@@ -26,6 +26,7 @@ from antiphon_runtime.scheduling.pace import Pace, Queued
 from antiphon_runtime.scheduling.policy import Policy, Work
 
 _RERUN_FRAMES = 3  # the most frames that a resumed stream repeats before its first new one
+_HAND_OVER = 0.004  # seconds, for an answer to reach its client and the next stage's frame to come
 
 
 class SlotPool(Generic[Options, Frame, Answer]):
@@ -78,6 +79,14 @@ class SlotPool(Generic[Options, Frame, Answer]):
         """How many more live streams it would take."""
         on_time = max(self.admission.room, int(not self.admission.streams))
         return min(self.free, on_time) if self.admission.is_enforced else self.free
+
+    @property
+    def patience(self) -> float:
+        """The seconds that its next step should wait for frames which another pool just made."""
+        is_first_stage = self.admission.follower is not None
+        if is_first_stage or self.admission.streams < 2 or not self._policy.lacks_frames:
+            return 0
+        return min(_HAND_OVER, self._costs.seconds(1) / 2)
 
     def check_room(self) -> None:
         if not self.free:

@@ -25,13 +25,16 @@ class Turns:
         self._is_patient = True
 
     @contextlib.contextmanager
-    def taken(self) -> Iterator[None]:
-        """After a wait in vain it goes ahead, and does not wait again until it has had a turn."""
-        until = time.monotonic() + _LONGEST_WAIT * self._is_patient
+    def taken(self) -> Iterator[bool]:
+        """Yields whether it had to wait.
+
+        After a wait in vain it goes ahead, and does not wait again until it has had a turn.
+        """
+        until = (start := time.monotonic()) + _LONGEST_WAIT * self._is_patient
         self._is_patient = all(_lock(file.fileno(), until) for file in (self._queue, self._turn))
         fcntl.flock(self._queue, fcntl.LOCK_UN)
         try:
-            yield
+            yield time.monotonic() >= start + _POLL
         finally:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
 
