@@ -44,12 +44,12 @@ def default_plan(shape: str, setup: Setup) -> Finding:
         )
 
 
-def capacity(shape: str, aim: int, setup: Setup) -> Finding:
-    """The most callers with full windows that stay in real time, in int8. A miss is no failure."""
+def capacity(shape: str, slots: int, setup: Setup) -> Finding:
+    """The most callers with full windows that stay in real time, in int8."""
     flags = {"model": _weights(shape, setup), "precision": "int8", "full-window": True}
     with contextlib.ExitStack() as stack:
         try:
-            addresses = stack.enter_context(services(setup, flags | {"slots": aim})).addresses()
+            addresses = stack.enter_context(services(setup, flags | {"slots": slots})).addresses()
         except StartupError as error:  # a smaller GPU
             print(f"{error}\nTaking the slots that fit.")
             addresses = stack.enter_context(services(setup, flags)).addresses()
@@ -65,19 +65,19 @@ def capacity(shape: str, aim: int, setup: Setup) -> Finding:
 
         print(report.HEADING)
         done, ending = [run(1)], ""
-        for trial in trials.search(run, most, first=aim // 2):
+        for trial in trials.search(run, most, first=slots // 2):
             done.append(trial)
             if time.monotonic() > setup.stop_at:
                 ending = ", by the time that the search had to stop"
                 break
     return Finding(
-        f"{trials.capacity(done)} callers in real time in int8{ending} ({most} slots, aim {aim}); "
+        f"{trials.capacity(done)} callers in real time in int8{ending} ({most} slots); "
         f"{done[0].p50_ms:.1f} ms a frame for one",
         list(map(asdict, done)),
     )
 
 
-def peer(shape: str, aim: int, setup: Setup) -> Finding:
+def peer(shape: str, slots: int, setup: Setup) -> Finding:
     """Kyutai's package in bfloat16, with no transport, on more streams until it falls behind."""
     if setup.device == "cpu":
         os.environ["NO_TORCH_COMPILE"] = "1"  # or a rehearsal would take minutes
@@ -91,7 +91,7 @@ def peer(shape: str, aim: int, setup: Setup) -> Finding:
 
     model, times, ending = _weights(shape, setup), dict[int, float](), ""
     pipeline = MoshiPipeline(model, "bfloat16", setup.device)
-    for streams in sorted({1, *(max(1, aim // part) for part in (8, 4, 2, 1))}):
+    for streams in sorted({1, *(max(1, slots // part) for part in (8, 4, 2, 1))}):
         try:
             times[streams] = pipeline.time(_WavJob(model, setup.audio, streams, 20)).milliseconds
         except torch.OutOfMemoryError:

@@ -6,15 +6,15 @@ from functools import partial
 from gpu_checks import cases, full_size, machine, packages
 from gpu_checks.check import Check, require
 
-AIMS = {"moshi-7b": 64, "stt-1b": 800}  # callers with full windows, on one H100
-_REHEARSAL_AIMS = {"small": 2}
+SLOTS = {"moshi-7b": 64, "stt-1b": 800}  # the most callers that are tried
+_REHEARSAL_SLOTS = {"small": 2}
 _PRECISIONS = ("float32", "bfloat16", "int8")
 
 MACHINE = Check("machine", machine.describe)
 
 
 def every_check(rehearsal: bool) -> list[Check]:
-    aims = _REHEARSAL_AIMS if rehearsal else AIMS
+    sizes = _REHEARSAL_SLOTS if rehearsal else SLOTS
     checks = [
         Check(f"unit/{file.stem}", partial(machine.run_tests, file), packages.FOR_UNIT_TESTS)
         for file in machine.gpu_test_files()
@@ -33,13 +33,13 @@ def every_check(rehearsal: bool) -> list[Check]:
     checks += [Check(f"codec/{p}", partial(cases.codec, p)) for p in ("float32", "bfloat16")]
     checks.append(Check("resume", cases.resume))
 
-    largest = next(iter(aims))
+    largest = next(iter(sizes))
     checks.append(Check("memory", partial(full_size.default_plan, largest), shape=largest))
-    for shape, aim in aims.items():
-        capacity = partial(full_size.capacity, shape, aim)
+    for shape, slots in sizes.items():
+        capacity = partial(full_size.capacity, shape, slots)
         checks.append(Check(f"capacity/{shape}", capacity, shape=shape))
-    for shape, aim in aims.items():
-        peer = partial(full_size.peer, shape, aim)
+    for shape, slots in sizes.items():
+        peer = partial(full_size.peer, shape, slots)
         checks.append(Check(f"moshi/{shape}", peer, shape=shape, is_extra=True))
     return checks
 
