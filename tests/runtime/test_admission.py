@@ -67,6 +67,13 @@ def test_a_slow_host_takes_fewer_until_it_recovers(clock):
     assert len(callers) + replica.pool.room >= usual - 1
 
 
+def test_fast_steps_do_not_correct_away_the_cost_of_carrying_frames():
+    costs = StepCosts(0.004, 0.002, serving=0.001)
+    for step in range(5000):
+        costs.record(4, 0, 0.006, now=step)
+    assert costs.per_stream == pytest.approx(0.002 / 2 + 0.001)
+
+
 def test_an_idle_server_takes_one_caller_and_says_that_it_is_too_slow(clock, caplog):
     (replica := Replica(clock, "an LM on a CPU")).pool.admission.costs.fixed = 0.2
     assert replica.pool.room == len(fill(replica)) == 1

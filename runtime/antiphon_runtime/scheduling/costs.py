@@ -29,6 +29,7 @@ class StepCosts:
     slowdown: float = 1.0  # of the real steps, against those three
     chunk: float = 0.0  # seconds that a chunk of a prompt or a replay has lately taken
     prefill_per_frame: float = 0.0  # of the prefill that recurs, as for each sentence of a text
+    serving: float = 0.0  # seconds to carry a frame in and out, which no step's time shows
     _recorded_at: float = -math.inf
 
     @classmethod
@@ -73,8 +74,9 @@ class StepCosts:
 
     @property
     def per_stream(self) -> float:
-        """What a stream adds to a step once its window is full, with its recurring prefill."""
-        return self.slowdown * (self.per_frame + self.per_full_window) + self.prefill_per_frame
+        """What a stream adds to each frame's work once its window is full."""
+        in_step = self.slowdown * (self.per_frame + self.per_full_window)
+        return in_step + self.prefill_per_frame + self.serving
 
     def record(self, frames: int, fill: float, seconds: float, now: float) -> None:
         expected = self.seconds(frames, fill)

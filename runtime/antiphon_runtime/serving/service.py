@@ -84,7 +84,7 @@ class Service(ABC):
         self.pools = {}
         for name, engine in self._engines.items():
             costs = StepCosts.measure(engine, time.monotonic, state.batcher.take_turn)
-            costs.per_frame += _SERVING_A_FRAME * state.takes_turns
+            costs.serving = _SERVING_A_FRAME * state.takes_turns
             self.pools[name] = pool = state.add_pool(name, engine, costs)
             pool.admission.cores = share_of_cores(device)
             pool.admission.is_steady = device.type != "cpu"
