@@ -5,9 +5,12 @@ the kind of each token that it draws. It does so after the pass, so no guess can
 """
 
 import asyncio
+import contextlib
 import os
+import statistics
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -35,6 +38,7 @@ _SPEECH = "".join(sentence + _PAUSE for sentence in _SENTENCES)
 _SILENCE = 10 * _PAUSE
 _PATTERN = _PAUSE + _SPEECH + _SILENCE  # the first pause, in which the call starts, is not timed
 _BOUNDARY, _PADDING, _FIRST_WORD = 0, 3, 4  # tokens
+_ROUNDS = 5  # which alternate, as a shared host's speed drifts
 
 
 class _Run(NamedTuple):
@@ -47,7 +51,9 @@ def report(models: Path, audio: Path) -> None:
     model = kept_checkpoint("stt-1b", models)
     frames = Job(Path(), audio, streams=1, frames=len(_PATTERN)).rounds()
     samples = np.resize(frames, len(_PATTERN) * FRAME_SAMPLES)
-    plain, guessing = (_run(model, samples, mode) for mode in ("plain", "guessing"))
+    with _services(model, "plain") as first, _services(model, "guessing") as second:
+        runs = [asyncio.run(_transcribe(at, samples)) for at in (first, second) * _ROUNDS]
+    plain, guessing = _median(runs[::2]), _median(runs[1::2])
     for name, share in (("read speech", 1), ("half silence", 0.5), ("silence", 0)):
         before, after = (share * r.speech + (1 - share) * r.silence for r in (plain, guessing))
         padding = 1 - share + share * _SPEECH.count(".") / len(_SPEECH)
@@ -59,15 +65,23 @@ def report(models: Path, audio: Path) -> None:
     print(f"{same} of {len(plain.tokens)} tokens are the same")
 
 
-def _run(model: Path, samples: Samples, mode: str) -> _Run:
+def _median(runs: list[_Run]) -> _Run:
+    speech, silence = zip(*((run.speech, run.silence) for run in runs), strict=True)
+    return _Run(runs[0].tokens, statistics.median(speech), statistics.median(silence))
+
+
+@contextlib.contextmanager
+def _services(model: Path, mode: str) -> Iterator[dict[str, str]]:
     command = [sys.executable, "-m", __name__, mode]
     with (
         patch("antiphon.hosting.local.antiphon_command", return_value=command),
         patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)),
     ):
-        local = LocalServices.private({"model": model, "precision": "int8", "device": "cpu"})
+        local = LocalServices.private(
+            {"model": model, "precision": "int8", "device": "cpu", "slots": 4}
+        )
     try:
-        return asyncio.run(_transcribe(local.addresses(), samples))
+        yield local.addresses()
     finally:
         local.stop()
 
