@@ -7,13 +7,14 @@ they wait for a partner that has lost its core.
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
 
-_LONGEST_WAIT, _POLL = 0.25, 0.0004  # seconds; it polls, as a blocking lock has no time limit
+_LONGEST_WAIT, _LONGEST_LIVE_WAIT = 2.0, 0.25  # seconds; a step of files can be long
+_POLL = 0.0004  # seconds; it polls, as a blocking lock has no time limit
 
 
 class Turns:
@@ -25,26 +26,34 @@ class Turns:
         self._is_patient = True
 
     @contextlib.contextmanager
-    def taken(self) -> Iterator[bool]:
+    def taken(self, has_live_streams: Callable[[], object]) -> Iterator[bool]:
         """Yields whether it had to wait.
 
-        After a wait in vain it goes ahead, and does not wait again until it has had a turn.
+        After a wait in vain it goes ahead, and does not wait again until it has had a turn. It
+        keeps its place in the queue meanwhile, or a holder that is only slow would never give way.
         """
-        until = (start := time.monotonic()) + _LONGEST_WAIT * self._is_patient
-        self._is_patient = all(_lock(file.fileno(), until) for file in (self._queue, self._turn))
-        fcntl.flock(self._queue, fcntl.LOCK_UN)
+        start = time.monotonic()
+
+        def may_wait() -> bool:
+            longest = _LONGEST_LIVE_WAIT if has_live_streams() else _LONGEST_WAIT
+            return self._is_patient and time.monotonic() < start + longest
+
+        self._is_patient = all(_lock(file.fileno(), may_wait) for file in (self._queue, self._turn))
+        if self._is_patient:
+            fcntl.flock(self._queue, fcntl.LOCK_UN)
         try:
             yield time.monotonic() >= start + _POLL
         finally:
-            fcntl.flock(self._turn, fcntl.LOCK_UN)
+            for file in (self._turn, self._queue):
+                fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def _lock(descriptor: int, until: float) -> bool:
+def _lock(descriptor: int, may_wait: Callable[[], bool]) -> bool:
     while True:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            if time.monotonic() >= until:
+            if not may_wait():
                 return False
             time.sleep(_POLL)
         else:

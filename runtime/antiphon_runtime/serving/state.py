@@ -71,7 +71,8 @@ class ServerState:
     def take_turns(self) -> None:
         """From now on, steps wait for those of any neighbour that does the same."""
         if self.neighbours and (turns := self.neighbours.open_turns()):
-            self.takes_turns, self.batcher.take_turn = True, turns.taken
+            self.takes_turns, traffic = True, self.batcher.traffic
+            self.batcher.take_turn = lambda: turns.taken(lambda: traffic.leases)
 
     def hear_neighbours(self) -> None:
         if self.neighbours:
