@@ -2,14 +2,14 @@
 
 import asyncio
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from antiphon.transport.priority import Priority
 from antiphon_runtime.scheduling.engine import Answer, Frame, Preparation, Replay
-from antiphon_runtime.scheduling.pace import Delays, Pace, Queued
+from antiphon_runtime.scheduling.pace import Pace, Queued
 
 MAX_UNANSWERED_FRAMES = 64  # per stream
 
@@ -21,59 +21,51 @@ class QueuedPreparation:
     run: Preparation
 
 
+@dataclass(slots=True, eq=False)
 class Lease(Generic[Frame, Answer]):
     """A slot that is lent to a stream. Frames go in, and their answers come out in order.
 
-    Frames of history are answered with None.
+    Frames of history are answered with None. Times are on the monotonic clock.
     """
 
-    def __init__(
-        self,
-        slot: int,
-        options: Any,
-        replay: Replay | None,
-        isolated_frames: int,
-        priority: Priority,
-        pace: Pace,
-        enqueue: Callable[["Lease[Frame, Answer]", Frame | QueuedPreparation], None],
-        release: Callable[["Lease[Frame, Answer]"], None],
-    ) -> None:
-        self.slot = slot
-        self.call_id = ""  # for the log
-        self.options = options
-        self.replay = replay
-        self.priority = priority
-        self.rows = 1  # that each of its frames takes in a step
-        self.pace, self.delays = pace, Delays()
-        # The pool owns these, and guards them with its lock.
-        self.inbox: deque[Queued] = deque()  # frames, and any `QueuedPreparation` among them
-        self.position = 0  # frames that its state holds
-        self.isolated_frames = isolated_frames  # frames left to step apart from other streams
-        self.preparation: Preparation | None = None
-        self.history_left = replay.frames if replay else 0
-        self.is_prepared = self.is_ready = self.waits_for_history = self.is_withdrawn = False
-        self.ready_since = self.prepared_at = self.preparation_urgent_at = (
-            0.0  # on the monotonic clock
-        )
-        self.lag = 0.0  # seconds that the server has put this stream behind real time
+    slot: int
+    options: Any
+    replay: Replay | None
+    priority: Priority
+    pace: Pace
+    _enqueue: Callable[["Lease[Frame, Answer]", Frame | QueuedPreparation], None]
+    _release: Callable[["Lease[Frame, Answer]"], None]
+    rows: int  # that each of its frames takes in a step
 
-        # If this is set, it is given the answers, and iterating only waits for the end.
-        self.on_answers: Callable[[Sequence[Answer | None]], None] | None = None
-        self._enqueue, self._release = enqueue, release
-        self._answers: deque[Answer | None] = deque()
-        self._unanswered = 0
-        self._finished = False
-        self._failure: BaseException | None = None
-        self._has_update = asyncio.Event()
+    # The pool owns these, and guards them with its lock.
+    isolated_frames: int  # left to step apart from other streams
+    history_left: int  # frames
+    is_bulk: bool  # by its priority, or while it rushes: its frames are never urgent, nor late
+    inbox: deque[Queued] = field(default_factory=deque)  # with any `QueuedPreparation` among them
+    position: int = 0  # frames that its state holds
+    preparation: Preparation | None = None
+    is_prepared: bool = False
+    is_ready: bool = False
+    waits_for_history: bool = False
+    is_withdrawn: bool = False
+    ready_since: float = 0.0
+    prepared_at: float = 0.0
+    preparation_urgent_at: float = 0.0
+    lag: float = 0.0  # seconds that the server has put this stream behind real time
+    delays: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))  # frames by ms
+
+    call_id: str = ""  # for the log
+    unanswered: int = 0  # frames
+    # If this is set, it is given the answers, and iterating only waits for the end.
+    on_answers: Callable[[Sequence[Answer | None]], None] | None = None
+    _answers: deque[Answer | None] = field(default_factory=deque)
+    _finished: bool = False
+    _failure: BaseException | None = None
+    _has_update: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def waits_for_caller(self) -> bool:
-        return self._unanswered == 0 or self.waits_for_history
-
-    @property
-    def is_bulk(self) -> bool:
-        """Whether its frames are never urgent, nor late."""
-        return self.pace.is_rushing or self.priority is not Priority.LIVE
+        return self.unanswered == 0 or self.waits_for_history
 
     @property
     def urgent_at(self) -> float:
@@ -88,10 +80,6 @@ class Lease(Generic[Frame, Answer]):
         return self.inbox[0].urgent_at if self.is_prepared else self.preparation_urgent_at
 
     @property
-    def is_first_waiting(self) -> bool:
-        return self._unanswered <= 1
-
-    @property
     def is_isolated(self) -> bool:
         return self.isolated_frames > 0
 
@@ -102,9 +90,16 @@ class Lease(Generic[Frame, Answer]):
             self.replay.chunk_size(True) if self.replay and self.history_left else 0
         )
 
+    def summarise_delays(self) -> dict[str, int]:
+        if not (ordered := sorted(self.delays.items())):
+            return {}
+        seen, total = 0, sum(self.delays.values())
+        median = next(ms for ms, count in ordered if 2 * (seen := seen + count) >= total)
+        return {"median_delay_ms": median, "worst_delay_ms": ordered[-1][0]}
+
     def put(self, frame: Frame) -> None:
         """Queues a frame. The caller keeps to the window."""
-        self._unanswered += 1
+        self.unanswered += 1
         self._enqueue(self, frame)
 
     def prepare(self, preparation: Preparation) -> None:
@@ -129,7 +124,7 @@ class Lease(Generic[Frame, Answer]):
             self._answers.extend(answers)
             self._has_update.set()
         elif self._failure is None and not self.is_withdrawn:
-            self._unanswered -= len(answers)
+            self.unanswered -= len(answers)
             try:
                 self.on_answers(answers)
             except Exception as failure:  # which must not keep the step's other answers back
@@ -146,9 +141,9 @@ class Lease(Generic[Frame, Answer]):
     async def __anext__(self) -> Answer | None:
         while self._failure is None:
             if self._answers:
-                self._unanswered -= 1
+                self.unanswered -= 1
                 return self._answers.popleft()
-            if self._finished and self._unanswered == 0:
+            if self._finished and self.unanswered == 0:
                 raise StopAsyncIteration
             self._has_update.clear()
             await self._has_update.wait()

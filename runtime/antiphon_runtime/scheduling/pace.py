@@ -1,8 +1,8 @@
 """Where a stream stands against real time, from which its frames get their deadlines."""
 
 import math
-from collections import Counter
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from antiphon.frames import FRAME_SECONDS
 from antiphon.transport.priority import PACED, RUSHING
@@ -15,7 +15,8 @@ _QUIET = 1.0  # seconds without a frame, after which none is expected
 _STALL, _AFTER_STALL = 0.3, 0.5  # seconds
 
 
-class Queued(NamedTuple):
+@dataclass(slots=True)
+class Queued:
     """A frame in a lease's inbox. Times are on the monotonic clock."""
 
     frame: Any
@@ -36,19 +37,21 @@ class Pace:
         self._sent_until = now - _BACKLOG_OF_RESUMED * is_resumed
 
     def queue(self, frame: Any, now: float, is_first_waiting: bool, stalls: "Stalls") -> Queued:
-        if not self.is_speech:
+        """Gives a frame its place in time. This runs for every frame, so it makes few calls."""
+        if not (self.is_speech or stalls.over_at < now <= stalls.begins_at):
             now = stalls.backdate(now, self._came_at + FRAME_SECONDS)
         interval, self._came_at = now - self._came_at, now
-        self.next_frame_at = now + min(interval, FRAME_SECONDS)
-        since = plays_at = max(self._plays_at, now)
+        self.next_frame_at = now + (interval if interval < FRAME_SECONDS else FRAME_SECONDS)
+        since = plays_at = self._plays_at if self._plays_at > now else now
         if not self.is_speech:
             if is_first_waiting and interval >= PACED:  # whatever lead it built up earlier
-                since, plays_at = now, min(plays_at, now + CUSHION)
-                self._sent_until, self.is_rushing = min(self._sent_until, now), False
+                since, self.is_rushing = now, False
+                plays_at = plays_at if plays_at < now + CUSHION else now + CUSHION
+                self._sent_until = self._sent_until if self._sent_until < now else now
             self._plays_at = plays_at + FRAME_SECONDS
             self._sent_until += FRAME_SECONDS
-            is_rushing = self.is_said_to_rush or self._sent_until > now + RUSHING
-            self.is_rushing |= is_rushing and not self.is_played
+            if self.is_said_to_rush or self._sent_until > now + RUSHING:
+                self.is_rushing = not self.is_played
         if plays_at > now + CUSHION:
             self._ahead_at = now
         return Queued(frame, plays_at - CUSHION, since)
@@ -70,28 +73,17 @@ class Stalls:
     """Notices that this process stood still. Frames that waited meanwhile would look punctual."""
 
     def __init__(self) -> None:
-        self.beat_at = math.inf  # when the streams' loop last ran its timer, while it has one
-        self._start = self._end = -math.inf
+        self.begins_at = math.inf  # unless the streams' loop runs its timer by then, if it has one
+        self._began_at = self.over_at = -math.inf  # of the last, with the time to read its frames
 
     def beat(self, now: float) -> None:
-        if now > self.beat_at + _STALL:
-            self._start, self._end = self.beat_at, now
-        self.beat_at = now
+        if now > self.begins_at:
+            self._began_at, self.over_at = self.begins_at - _STALL, now + _AFTER_STALL
+        self.begins_at = now + _STALL
 
     def backdate(self, now: float, expected_at: float) -> float:
-        """When a frame that is read now probably came."""
-        if now > self.beat_at + _STALL:
+        """When a frame that is read during or just after a stall probably came."""
+        if now > self.begins_at:
             self.beat(now)
-        was_held = now < self._end + _AFTER_STALL and expected_at > self._start - _QUIET
-        return min(now, max(self._start, expected_at)) if was_held else now
-
-
-class Delays(Counter[int]):
-    """How many of a stream's frames were answered after each number of milliseconds."""
-
-    def summary(self) -> dict[str, int]:
-        if not self:
-            return {}
-        seen, ordered = 0, sorted(self.items())
-        median = next(ms for ms, count in ordered if 2 * (seen := seen + count) >= self.total())
-        return {"median_delay_ms": median, "worst_delay_ms": ordered[-1][0]}
+        was_held = expected_at > self._began_at - _QUIET
+        return min(now, max(self._began_at, expected_at)) if was_held else now

@@ -41,10 +41,10 @@ class Policy:
 
     def add_ready(self, lease: Lease[Any, Any], now: float) -> bool:
         """Takes a lease that has a frame, and says whether that could start a step."""
-        ready = self._urgent if lease.urgent_at <= now else self._yielding
+        is_urgent = lease.isolated_frames or (lease.inbox[0].urgent_at <= now and not lease.is_bulk)
         lease.is_ready, lease.ready_since = True, now
-        ready.add(lease)
-        return len(ready) == 1 or ready is self._yielding or self._has_all_frames()
+        count = (self._urgent if is_urgent else self._yielding).add(lease)
+        return count == 1 or not is_urgent or count + len(self._yielding) >= len(self._leases)
 
     def add_preparing(self, lease: Lease[Any, Any], first: bool, now: float) -> None:
         lease.ready_since = now

@@ -25,11 +25,13 @@ class Ready(dict[int, Lease[Any, Any]]):
 
     _burst_start = _burst_end = 0.0
 
-    def add(self, lease: Lease[Any, Any]) -> None:
+    def add(self, lease: Lease[Any, Any]) -> int:
+        """Takes a lease, and says how many there now are."""
         self[lease.slot] = lease
-        self._burst_end = max(self._burst_end, lease.ready_since)
-        if len(self) == 1:
+        self._burst_end = lease.ready_since
+        if (count := len(self)) == 1:
             self._burst_start = lease.ready_since
+        return count
 
     def burst_end(self, step_seconds: float) -> float:
         """When to step, if other streams' frames may still come."""

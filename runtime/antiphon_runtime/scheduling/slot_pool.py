@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, Generic
 
 from antiphon.errors import Busy, Error
@@ -125,8 +126,12 @@ class SlotPool(Generic[Options, Frame, Answer]):
         if suspect_after is not None:
             isolated = suspect_after + _RERUN_FRAMES + self.engine.bulk_frames
         pace = Pace(time.monotonic(), is_resumed)
-        lease = Lease(slot, options, replay, isolated, priority, pace, self._enqueue, self._release)
-        lease.rows = rows
+        lease = Lease(
+            *(slot, options, replay, priority, pace, self._enqueue, self._release, rows),
+            isolated_frames=isolated,
+            history_left=replay.frames if replay else 0,
+            is_bulk=priority is not Priority.LIVE,
+        )
         with self._work:
             if not lease.is_bulk:
                 self._traffic.leases.add(lease)
@@ -179,7 +184,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
         leases, most = work
         count = _power_of_two(most, *(len(lease.inbox) for lease in leases)) if most > 1 else 1
         rows = {lease.slot: self._take_frames(lease, count, now) for lease in leases}
-        leases = sorted(leases, key=lambda lease: lease.slot)
+        leases = sorted(leases, key=attrgetter("slot"))
         return ModelJob(leases, partial(self._step, leases, [rows[one.slot] for one in leases]))
 
     def _release(self, lease: Lease[Frame, Answer]) -> None:
@@ -212,9 +217,13 @@ class SlotPool(Generic[Options, Frame, Answer]):
             if lease.history_left > len(lease.inbox):  # which has no place in real time
                 lease.inbox.append(Queued(frame, 0, math.inf))
             else:
-                stalls, was_bulk = self._traffic.stalls, lease.is_bulk
-                lease.inbox.append(lease.pace.queue(frame, now, lease.is_first_waiting, stalls))
-                if moved := lease.rows * (lease.is_bulk - was_bulk):
+                pace = lease.pace
+                lease.inbox.append(
+                    pace.queue(frame, now, lease.unanswered < 2, self._traffic.stalls)
+                )
+                if pace.is_rushing != lease.is_bulk and lease.priority is Priority.LIVE:
+                    lease.is_bulk = pace.is_rushing
+                    moved = lease.rows if lease.is_bulk else -lease.rows
                     self.admission.release(moved)
                     self.admission.bulk_streams += moved
             if lease.is_ready:
@@ -232,8 +241,8 @@ class SlotPool(Generic[Options, Frame, Answer]):
                 return
             inbox = lease.inbox
             if not lease.preparation and inbox and type(inbox[0].frame) is QueuedPreparation:
-                queued, lease.preparation_urgent_at, _ = inbox.popleft()
-                lease.preparation = queued.run
+                queued = inbox.popleft()
+                lease.preparation, lease.preparation_urgent_at = queued.frame.run, queued.urgent_at
             wanted = min(lease.history_left, lease.replay.chunk_size(False)) if lease.replay else 0
             lease.waits_for_history = not lease.preparation and len(inbox) < wanted
             lease.is_prepared = not (lease.preparation or lease.history_left)
@@ -293,13 +302,16 @@ class SlotPool(Generic[Options, Frame, Answer]):
         late, longest, size, fill, is_live = 0, 0.0, 0, 0.0, False
         for lease, row in zip(leases, rows, strict=True):
             # The wait for a stream's own prompt or replay is no fault of the server's.
-            delay = max(0, end - max(row[0].since, lease.prepared_at))
-            lease.delays[round(1000 * delay)] += count
+            since = row[0].since if row[0].since > lease.prepared_at else lease.prepared_at
+            delay = end - since if since < end else 0
+            lease.delays[int(1000 * delay + 0.5)] += count
             if not lease.is_bulk:
-                lease.lag, longest = max(0, delay - FRAME_SECONDS), max(longest, delay)
+                lease.lag = delay - FRAME_SECONDS if delay > FRAME_SECONDS else 0
+                longest = delay if delay > longest else longest
                 late += count * (delay > LATE_AFTER)
                 is_live |= row[0].urgent_at <= start + FRAME_SECONDS
-            size, fill = size + lease.rows, fill + lease.rows * min(1, lease.position / window)
+            size += lease.rows
+            fill += lease.rows * (lease.position / window if lease.position < window else 1)
             lease.position += count
             if lease.isolated_frames:
                 lease.isolated_frames = max(0, lease.isolated_frames - count)

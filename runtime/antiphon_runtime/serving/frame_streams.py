@@ -1,16 +1,15 @@
 """The RPCs in which each numbered frame is answered once, by an engine's slot."""
 
-import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 import numpy as np
 from google.protobuf.message import Message
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, WIRE_SAMPLE, Codes, Samples
+from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, WIRE_SAMPLE, Samples
 from antiphon.v1.common_pb2 import AudioFrame
 from antiphon_runtime.scheduling.engine import Answer, Frame, Replay
 from antiphon_runtime.scheduling.slot_pool import SlotPool
@@ -59,28 +58,30 @@ async def serve_frames(
     lease = stream.lease_slot(handler.pool, handler.options, handler.replay, 0, handler.is_followed)
     lease.pace.is_played = handler.is_played
     limit = math.inf if handler.max_frames is None else handler.max_frames
-    next_frame = resume.first_index
-    lead_in = handler.lead_in()
-    answers = itertools.count(next_frame - len(lead_in))  # their indices
+    next_frame = stream.next_index = first_index = resume.first_index
+    lead_in, pace, parse = handler.lead_in(), lease.pace, handler.parse
+    next_answer = first_index - len(lead_in)
 
     def take(frame: Any) -> None:
         nonlocal next_frame
         if next_frame < limit:
             next_frame += 1
-            lease.pace.is_said_to_rush = not handler.is_played and frame.is_rushing
-            lease.put(handler.parse(frame))
+            pace.is_said_to_rush = not pace.is_played and frame.is_rushing
+            lease.put(parse(frame))
             if next_frame == limit:
                 stream.end()
 
     def respond(row: Sequence[Any]) -> None:
-        for answer, index in zip(row, answers, strict=False):
-            if index >= resume.first_index:
-                stream.write_frame(handler.respond(index, answer))
+        nonlocal next_answer
+        for answer in row:
+            if next_answer >= first_index:
+                stream.write_frame(handler.respond(next_answer, answer))
+            next_answer += 1
 
     async def read() -> None:
         if next_frame < limit:
-            await stream.read_frames(take, next_frame)
-        if next_frame < resume.first_index + resume.history_frames:
+            await stream.read_frames(take)
+        if next_frame < first_index + resume.history_frames:
             raise InvalidInput("the stream ended before all of its history had come")
         lease.finish()
 
@@ -91,8 +92,8 @@ async def serve_frames(
     await stream.run(lease.wait_for_end(), read(), waits_for_caller=lambda: lease.waits_for_caller)
 
 
-def parse_codes(codes: Sequence[int], index: int, codebooks: int, codebook_size: int) -> Codes:
-    values = codes[:]  # a list, and thrice as fast as iterating over a message's field
+def parse_codes(codes: Sequence[int], index: int, codebooks: int, codebook_size: int) -> list[int]:
+    values = cast(list[int], codes[:])  # thrice as fast as iterating over a message's field
     if len(values) != codebooks:
         raise InvalidInput(
             f"frame {index} has {len(values)} codes, but this stream takes {codebooks} codebooks"
@@ -102,7 +103,7 @@ def parse_codes(codes: Sequence[int], index: int, codebooks: int, codebook_size:
         raise InvalidInput(
             f"frame {index} has code {wrong}, out of the range 0 to {codebook_size - 1}"
         )
-    return np.array(values, dtype=np.int64)
+    return values
 
 
 def parse_audio(frame: AudioFrame) -> Samples:

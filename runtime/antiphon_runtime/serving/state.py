@@ -130,7 +130,7 @@ class ServerState:
                 self._warn_if_behind(now)
                 for check in list(self._checks):
                     check()
-        traffic.stalls.beat_at, self._busy = math.inf, 0
+        traffic.stalls.begins_at, self._busy = math.inf, 0
         self.tell_neighbours()
         self._warn_if_behind(time.monotonic())
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
@@ -53,6 +52,7 @@ class ServerStream(Inbox):
         self.lease: Lease[Any, Any] | None = None  # released when the stream ends
         self.lag: Callable[[], float] = lambda: self.lease.lag if self.lease else 0
         self.frames = 0  # sent so far
+        self.next_index = 0  # of the frames that come
         self.is_resumed = False
         self.idle_timeout = state.settings.idle_timeout
         self._is_suspect = SUSPECT in metadata
@@ -70,10 +70,14 @@ class ServerStream(Inbox):
         self.task.cancel()
         return self.task
 
-    def put_frame(self, frame: Message) -> None:
-        if self._room:
-            self._room -= 1
-            super().put_frame(frame)
+    def put_frame(self, frame: Any) -> None:
+        if self._room and frame.index == self.next_index:
+            self._room, self.next_index = self._room - 1, self.next_index + 1
+            if not self._has_ended:
+                self._pass_on(frame)
+        elif self._room:
+            problem = f"frame {frame.index} came where frame {self.next_index} was due"
+            self.end(InvalidInput(f"{problem}; number frames from 0, with no gaps"))
         elif self._window:
             self.end(InvalidInput(f"more than {self._window} frames were sent ahead"))
         else:
@@ -140,19 +144,9 @@ class ServerStream(Inbox):
         self.is_resumed = request.config.HasField("resume")
         return request.config
 
-    async def read_frames(self, on_frame: Callable[[Any], None], first_index: int = 0) -> None:
+    async def read_frames(self, on_frame: Callable[[Any], None]) -> None:
         """Passes each frame to the function, and returns once the caller has closed its side."""
-        indices = itertools.count(first_index)
-
-        def check(frame: Any) -> None:
-            if frame.index != (index := next(indices)):
-                raise InvalidInput(
-                    f"frame {frame.index} came where frame {index} was due; "
-                    "number frames from 0, with no gaps"
-                )
-            on_frame(frame)
-
-        self.follow(check)
+        self.follow(on_frame)
         if await self.read():
             raise InvalidInput("only frames may follow the configuration, which is sent once")
 
@@ -270,7 +264,7 @@ class ServerStream(Inbox):
             fields = {"call_id": self.call_id, "rpc": rpc, "status": status, "frames": self.frames}
             seconds = round(time.monotonic() - start, 3)
             fields |= {"model": state.model_name, "resumed": self.is_resumed, "seconds": seconds}
-            fields |= self.lease.delays.summary() if self.lease else {}
+            fields |= self.lease.summarise_delays() if self.lease else {}
             log.info("stream ended", extra={"fields": fields})
 
 

@@ -61,7 +61,7 @@ class _Encoding(FromAudio[Codes]):
         return CodeFrame(index=index, codes=None if answer is None else answer.tolist())
 
 
-class _Decoding(ToAudio[Codes]):
+class _Decoding(ToAudio[list[int]]):
     def __init__(
         self, pool: SlotPool[Any, Any, Any], mimi: Mimi, config: CodecConfig, codebooks: int
     ) -> None:
@@ -69,5 +69,5 @@ class _Decoding(ToAudio[Codes]):
         self._codebooks = codebooks
         self._codebook_size = mimi.config.codebook_size
 
-    def parse(self, frame: CodeFrame) -> Codes:
+    def parse(self, frame: CodeFrame) -> list[int]:
         return parse_codes(frame.codes, frame.index, self._codebooks, self._codebook_size)

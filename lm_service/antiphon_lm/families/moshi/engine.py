@@ -49,15 +49,15 @@ class SlotOptions:
     negative_slot: int | None = None  # of a guided call: it runs under the negative condition
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Input:
     """One frame into the engine: the caller's codes, and any output that is forced."""
 
-    heard: Codes
+    heard: Codes | list[int]
     forced: Codes  # a text token and spoken codes, each NO_TOKEN to leave it to the model
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Generated:
     """One frame out of the engine: a text token, codes, and each pause head's probability."""
 

@@ -84,7 +84,7 @@ class GenerateHandler(FrameHandler[Input, Generated | None]):
             pause=answer.pause,
         )
 
-    def _heard(self, frame: lm_pb2.InputFrame) -> Codes:
+    def _heard(self, frame: lm_pb2.InputFrame) -> list[int]:
         config = self._config
         if frame.end_of_input and config.kind.end_token is None:
             raise InvalidInput("end_of_input is for translation models; just close the stream")
@@ -96,8 +96,8 @@ class GenerateHandler(FrameHandler[Input, Generated | None]):
             raise InvalidInput(f"frame {frame.index} is one-way or the end, so it takes no codes")
         return self._all(config.codebook_size if frame.end_of_input else NO_TOKEN)
 
-    def _all(self, code: int) -> Codes:
-        return np.full(self._config.heard_codebooks, code)
+    def _all(self, code: int) -> list[int]:
+        return [code] * self._config.heard_codebooks
 
     def _forced(self, message: Any, text_field: str, codes: Sequence[int]) -> Codes:
         if not (codes or message.HasField(text_field)):
