@@ -19,6 +19,8 @@ Samples: TypeAlias = NDArray[np.float32]
 Latent: TypeAlias = NDArray[np.float32]  # what Pocket TTS has in place of codes
 Codes: TypeAlias = NDArray[np.int64]
 
+NO_AUDIO: Samples = np.zeros(0, dtype=np.float32)
+
 
 def frames_covering(seconds: float) -> int:
     """The fewest frames that last this long."""
@@ -27,6 +29,10 @@ def frames_covering(seconds: float) -> int:
 
 def to_wire(samples: Samples) -> bytes:
     return samples.astype(WIRE_SAMPLE, copy=False).tobytes()
+
+
+def silent_frame() -> Samples:
+    return np.zeros(FRAME_SAMPLES, dtype=np.float32)
 
 
 def silence(frames: int) -> Samples:

@@ -21,21 +21,21 @@ class LineReader:
     """Turns a caller's base64 audio into frames at 24 kHz. Its encoding may change on the way."""
 
     def __init__(self) -> None:
-        self._framer = Framer()
+        self._framer = Framer(is_live=True)
         self._readers: dict[Encoding, BlockReader] = {}
 
     @property
     def seconds(self) -> float:
         return self._framer.seconds
 
-    def read(self, payload: object, encoding: Encoding) -> Iterator[Samples]:
+    def read(self, payload: object, encoding: Encoding, rate: int = 0) -> Iterator[Samples]:
         """The frames [n, 1920] that this payload completes, a few seconds at a time."""
         if encoding not in self._readers:
             self._readers[encoding] = BlockReader(encoding)
         data = _from_base64(payload)
         for start in range(0, len(data), _SLICE):
             (samples,) = self._readers[encoding].read(data[start : start + _SLICE])
-            yield self._framer.push(samples, default_rate(encoding))
+            yield self._framer.push(samples, rate or default_rate(encoding))
 
     def flush(self) -> Samples:
         """What is held back, as frames padded with zeros."""

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon import InvalidInput
+from antiphon.audio.framing import Framer
 from helpers import FRAMES, GREEDY, SPEECH, SPEECH_FILE, decibels, frames_of, tokens_of
 
 PCM16 = np.rint(SPEECH * 32768).astype("<i2")
@@ -55,13 +56,26 @@ def test_bytes_cut_anywhere_at_any_rate_give_the_frames_of_one_array(rate, cuts)
     assert len(whole) == np.ceil(round(20_000 * 24_000 / rate) / 1920)
 
 
-@pytest.mark.parametrize("rate", [8000, 44_100])
-def test_resampling_keeps_time_and_waveform(rate):
+@given(
+    rate=st.sampled_from([8000, 11_025, 16_000, 22_050, 44_100, 48_000]),
+    cuts=st.lists(st.integers(0, 20_000), max_size=30),
+)
+def test_live_audio_is_held_back_for_under_10_ms_however_it_is_cut(rate, cuts):
+    samples, framer, frames = SPEECH[:20_000], Framer(is_live=True), []
+    for piece in np.split(samples, sorted(cuts)):
+        frames += list(framer.push(piece, rate))
+        assert len(frames) >= int((framer.seconds - 0.01) / 0.08)
+    assert np.array_equal([*frames, *framer.flush()], frames_of(iter([samples]), rate))
+
+
+@pytest.mark.parametrize("rate", [8000, 44_100, 16_001])
+@pytest.mark.parametrize("source", [list, iter], ids=["stored", "live"])
+def test_resampling_keeps_time_and_waveform(rate, source):
     def tone(sample_rate):
         time = np.arange(2 * sample_rate) / sample_rate
         return np.sin(2 * np.pi * 440 * time) * np.sin(np.pi * time / 2) ** 2
 
-    assert decibels(frames_of(tone(rate), rate).ravel(), tone(24_000)) > 80
+    assert decibels(frames_of(source([tone(rate)]), rate).ravel()[:48_000], tone(24_000)) > 80
 
 
 def test_a_conversation_is_the_same_in_small_packets_at_another_rate(servers):

@@ -67,7 +67,7 @@ class AudioSource:
         self.duration: float | None = None  # seconds, as far as is known; a header can lie
         self._rate = sample_rate
         self._reader = BlockReader(encoding)
-        self._framer = Framer()
+        self._framer = Framer(is_live=not is_stored(pcm))
         self._is_at_start = True
         self._items: Iterable[Any] | AsyncIterable[Any]
 
