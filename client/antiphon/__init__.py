@@ -6,6 +6,8 @@ for chunk in Session().stream("question.wav"):
     print(chunk.text, end="")
 """
 
+from antiphon.agents.call import AgentCall, Speech
+from antiphon.agents.turns import Turn
 from antiphon.audio.source import Recording
 from antiphon.blocking import Codec, Session
 from antiphon.call import AsyncCall, Call
@@ -21,7 +23,7 @@ from antiphon.errors import (
     Unavailable,
 )
 from antiphon.frames import FRAME_RATE, FRAME_SAMPLES, SAMPLE_RATE
-from antiphon.results import Chunk, Marker, TurnEnd, Word
+from antiphon.results import Chunk, KeyPress, Marker, TurnEnd, Word
 from antiphon.security import Tls
 from antiphon.session import AsyncSession
 from antiphon.steering import Injection
@@ -35,6 +37,7 @@ __all__ = [
     "FRAME_RATE",
     "FRAME_SAMPLES",
     "SAMPLE_RATE",
+    "AgentCall",
     "AsyncCall",
     "AsyncCodec",
     "AsyncSession",
@@ -47,14 +50,17 @@ __all__ = [
     "Idle",
     "Injection",
     "InvalidInput",
+    "KeyPress",
     "LabelledTurnEnd",
     "LabelledWord",
     "Marker",
     "Mismatch",
     "Recording",
     "Session",
+    "Speech",
     "StartupError",
     "Tls",
+    "Turn",
     "TurnEnd",
     "TurnRule",
     "Unavailable",

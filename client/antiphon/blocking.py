@@ -60,6 +60,7 @@ class Session(_Client):
     stream = _converted(AsyncSession.stream, Call)
     transcribe = _converted(AsyncSession.transcribe, iterate_blocking)
     speak = _converted(AsyncSession.speak, iterate_blocking)
+    run_agent = _converted(AsyncSession.run_agent, iterate_blocking)
     save_voice = _converted(AsyncSession.save_voice, run_blocking)
 
     def with_options(self, **options: Unpack[CallOptions]) -> Self:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon.frames import Codes, Samples
+from antiphon.frames import NO_AUDIO, Codes, Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,8 @@ class Chunk:
     heard: "list[Event]" = field(default_factory=list)  # of the caller, with `transcribe=True`
     words: "list[Word]" = field(default_factory=list)  # that this chunk completes, in Kyutai TTS
     caller_is_talking: bool = False  # in the frame that this answers, by its loudness
+    caller_audio: Samples = field(default_factory=lambda: NO_AUDIO)  # that frame, in a conversation
+    source: str = ""  # in text-to-speech, the part of the text that starts here, as it was written
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Marker:
 
     id: Any = None
     flush: bool = field(default=False, kw_only=True)
+
+
+class KeyPress(Marker):
+    """A key of the caller's telephone, put among the blocks of an agent's line: `KeyPress("0")`."""
 
 
 Event: TypeAlias = Word | TurnEnd | Marker

@@ -7,6 +7,9 @@ from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 from typing import NamedTuple, Self, Unpack
 
+from antiphon.agents.call import Agent
+from antiphon.agents.loop import AgentLoop, AgentOptions
+from antiphon.agents.observer import Observer
 from antiphon.atomic_files import atomic_file, check_distinct
 from antiphon.audio.output import OutputFormat
 from antiphon.audio.samples import Encoding
@@ -195,6 +198,34 @@ class AsyncSession(AsyncClient):
         config = speech_config(options)
         output, priority = OutputFormat(output_rate, output_encoding), priority_of_text(text, bulk)
         return speak(self._context, text, config, output, priority, model, checked_call_id(id))
+
+    def run_agent(
+        self,
+        agent: Agent,
+        line: Pcm,
+        sample_rate: float | None = None,
+        **options: Unpack[AgentOptions],
+    ) -> AsyncGenerator[Chunk, None]:
+        """Runs `agent(call)` on a line, and yields what to play for each of the line's frames.
+
+        It ends when the agent returns, raises or hangs; the last two are logged.
+
+        Args:
+            line: The caller's audio, as for `stream`. A `KeyPress` may be among its blocks.
+            options: See `AgentOptions`.
+        """
+        return self.agent_loop(agent, line, sample_rate, options, Observer()).chunks()
+
+    def agent_loop(
+        self,
+        agent: Agent,
+        line: Pcm,
+        sample_rate: float | None,
+        options: AgentOptions,
+        observer: Observer,
+    ) -> AgentLoop:
+        """What `run_agent` runs, for a protocol that must follow the call more closely."""
+        return AgentLoop(self._context, agent, line, sample_rate, options, observer)
 
     async def save_voice(self, path: str | os.PathLike[str], *, model: str | None = None) -> None:
         """Clones the recording that is this session's voice, and saves it for use as a `voice`."""

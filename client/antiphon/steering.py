@@ -86,6 +86,7 @@ class CallControls:
 
     def __init__(self) -> None:
         self.is_muted = False
+        self.says_only_injections = False
         self.frames_talked = 0  # by the caller, among those that have been read
         self.texts: tuple[QueuedText, ...] = ()  # in order; replaced, never changed in place
         self.on_injection: Callable[[], object] = bool

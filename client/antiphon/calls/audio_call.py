@@ -14,10 +14,10 @@ from antiphon.audio.output import OutputFormat
 from antiphon.calls.codec_streams import DecodeStream, EncodeStream, samples_of
 from antiphon.calls.feeder import Feeder
 from antiphon.calls.forcing import NOT_FORCED, Forced, TextForcer
-from antiphon.calls.generate_stream import NO_AUDIO, GenerateStream, chunk_of
+from antiphon.calls.generate_stream import GenerateStream, chunk_of
 from antiphon.calls.persona import Persona
 from antiphon.calls.pipeline import Pipeline
-from antiphon.frames import Samples
+from antiphon.frames import NO_AUDIO, Samples
 from antiphon.results import Chunk, Event
 from antiphon.steering import CallControls
 from antiphon.transcription.transcriber import Transcriber
@@ -49,6 +49,7 @@ class AudioCallOptions:
 class _Frame:
     """All that is known of a chunk on its way. Each stage fills its own part in."""
 
+    caller_audio: Samples | None = None
     caller_is_talking: bool = False
     forced: Forced = NOT_FORCED
     answer: GeneratedFrame | None = None
@@ -123,6 +124,7 @@ class AudioCall:
                 data=options.output.convert(audio),
                 heard=self._heard(frame.overheard, index, is_last),
                 caller_is_talking=frame.caller_is_talking,
+                caller_audio=NO_AUDIO if frame.caller_audio is None else frame.caller_audio,
             )
             if is_cut:
                 return
@@ -133,7 +135,8 @@ class AudioCall:
         activity, indices = ActivityDetector(), itertools.count(-self._prefix)
         async with contextlib.aclosing(frames):
             async for samples in frames:
-                index = next(indices)
+                if (index := next(indices)) >= 0:
+                    self._frames[index].caller_audio = samples
                 if activity.push(samples):  # never in the silent prefix, where the index is below 0
                     self._frames[index].caller_is_talking = True
                     if controls := self._options.controls:

@@ -53,19 +53,20 @@ class TextForcer:
         padding = self._lm.info.padding_token
         if self._is_muted:  # injected text waits meanwhile
             return Forced(padding, is_muted=True)
+        free = Forced(padding) if self._controls.says_only_injections else NOT_FORCED
         if not self._controls.texts:
-            return NOT_FORCED
+            return free
         if caller_is_talking:
             self._interrupt()
         self._controls.prune()
         for text in self._controls.texts:
             if text.tokens is None:
                 text.frames_held += 1
-                return Forced(padding if text.frames_held <= _MAX_HELD_FRAMES else None)
+                return Forced(padding) if text.frames_held <= _MAX_HELD_FRAMES else free
             if text.tokens:
                 text.frames_forced += 1
                 return Forced(text.tokens.popleft(), text=text, is_last=not text.tokens)
-        return NOT_FORCED
+        return free
 
     def hand_over(self, forced: Forced) -> bool:
         """Notes that a chunk is going to the caller, and says whether it must be silent.

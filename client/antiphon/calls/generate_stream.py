@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from antiphon.calls.pipeline import Pipeline
-from antiphon.frames import Samples
+from antiphon.frames import NO_AUDIO, Samples
 from antiphon.options import random_seed
 from antiphon.results import Chunk
 from antiphon.transport.frame_stream import FrameStream
 from antiphon.transport.replicas import Connector
 from antiphon.transport.servers import Server
 from antiphon.v1 import lm_pb2
-
-NO_AUDIO = np.zeros(0, dtype=np.float32)
 
 
 class GenerateStream(FrameStream):

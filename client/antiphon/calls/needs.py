@@ -1,5 +1,6 @@
 """What each kind of call needs of a model."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -25,10 +26,20 @@ def need_of(
         return Need("transcribe", _STT, [_transcribes], name)
     for_persona = [lambda lm: lm.HasField("personas")] if has_persona else []
     if one_way:
-        preferences = [*for_persona, lambda lm: lm.kind == MODEL_KIND_DIALOGUE]
+        preferences = [*for_persona, _converses]
         return Need("talk one-way", "demo", preferences, name)
     preferences = [*for_persona, lambda lm: lm.output_codebooks, _transcribes]
     return Need("answer audio", "demo", preferences, name)
+
+
+def voice_need(name: str | None, voice: object, prompt: str | None) -> Need:
+    """For the model that speaks for an agent: text-to-speech, unless a persona is asked for."""
+
+    def takes_persona(lm: LmInfo) -> bool:
+        return lm.HasField("personas") and bool(prompt or voice in lm.personas.voices)
+
+    speech = need_of("speak", name)
+    return replace(speech, preferences=[takes_persona, *speech.preferences, _converses])
 
 
 def listener_need(speaker: LmInfo, name: str | None) -> Need:
@@ -39,6 +50,10 @@ def listener_need(speaker: LmInfo, name: str | None) -> Need:
 def can_listen_to(speaker: LmInfo, lm: LmInfo) -> bool:
     """Whether a model can transcribe the codes that the speaker hears."""
     return _transcribes(lm) and is_same_codec(lm.codec, speaker.codec)
+
+
+def _converses(lm: LmInfo) -> bool:
+    return lm.kind == MODEL_KIND_DIALOGUE
 
 
 def _transcribes(lm: LmInfo) -> bool:

@@ -125,8 +125,10 @@ def _chunk_of(frame: SpokenFrame, audio: Samples, output: OutputFormat, lag: flo
         for word in frame.words
     ]
     codes, pause = np.array(frame.codes, np.int64), np.zeros(0, np.float32)
-    data = output.convert(audio)
-    return Chunk(frame.index, audio, frame.text, None, codes, pause, lag, data, words=words)
+    data, source = output.convert(audio), frame.text if frame.starts_piece else frame.source
+    return Chunk(
+        frame.index, audio, frame.text, None, codes, pause, lag, data, words=words, source=source
+    )
 
 
 async def _send_text(text: Text, speaker: SpeakStream) -> None:

@@ -122,7 +122,7 @@ class SpeakRequest(_message.Message):
     def __init__(self, config: _Optional[_Union[SpeakConfig, _Mapping]] = ..., voice_part: _Optional[bytes] = ..., text: _Optional[_Union[TextPart, _Mapping]] = ..., frames_read: _Optional[int] = ..., history: _Optional[_Union[SpeechHistory, _Mapping]] = ...) -> None: ...
 
 class SpokenFrame(_message.Message):
-    __slots__ = ("index", "latent", "starts_piece", "text", "codes", "words", "lead_in", "advances")
+    __slots__ = ("index", "latent", "starts_piece", "text", "codes", "words", "lead_in", "advances", "source")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     LATENT_FIELD_NUMBER: _ClassVar[int]
     STARTS_PIECE_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +131,7 @@ class SpokenFrame(_message.Message):
     WORDS_FIELD_NUMBER: _ClassVar[int]
     LEAD_IN_FIELD_NUMBER: _ClassVar[int]
     ADVANCES_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
     index: int
     latent: _containers.RepeatedScalarFieldContainer[float]
     starts_piece: bool
@@ -139,7 +140,8 @@ class SpokenFrame(_message.Message):
     words: _containers.RepeatedCompositeFieldContainer[SpokenWord]
     lead_in: _containers.RepeatedScalarFieldContainer[int]
     advances: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, index: _Optional[int] = ..., latent: _Optional[_Iterable[float]] = ..., starts_piece: bool = ..., text: _Optional[str] = ..., codes: _Optional[_Iterable[int]] = ..., words: _Optional[_Iterable[_Union[SpokenWord, _Mapping]]] = ..., lead_in: _Optional[_Iterable[int]] = ..., advances: _Optional[_Iterable[int]] = ...) -> None: ...
+    source: str
+    def __init__(self, index: _Optional[int] = ..., latent: _Optional[_Iterable[float]] = ..., starts_piece: bool = ..., text: _Optional[str] = ..., codes: _Optional[_Iterable[int]] = ..., words: _Optional[_Iterable[_Union[SpokenWord, _Mapping]]] = ..., lead_in: _Optional[_Iterable[int]] = ..., advances: _Optional[_Iterable[int]] = ..., source: _Optional[str] = ...) -> None: ...
 
 class SpokenWord(_message.Message):
     __slots__ = ("text", "start_frame", "end_frame")

@@ -21,6 +21,7 @@ class Entry:
     text: str
     tokens: tuple[int, ...]
     min_steps: int  # before the next entry may start
+    source: str = ""  # as it was sent, for the first word of a phrase
 
 
 @dataclass

@@ -68,6 +68,7 @@ class ScriptWriter:
         self._speakers = speakers
         self._last_speaker: int | None = None
         self._knows_only_digits = knows_only_digits
+        self._source = ""  # that no word has taken yet
 
     def finish(self) -> None:
         words = [word.text for word in self.script.words] if self._knows_only_digits else []
@@ -79,6 +80,7 @@ class ScriptWriter:
         self.script.complete()
 
     def add(self, line: Line) -> None:
+        self._source += line.phrase.source
         if line.phrase.pause:
             self.script.add(Entry("", (), round(line.phrase.pause * FRAME_RATE)))
         for word in line.words:
@@ -92,4 +94,5 @@ class ScriptWriter:
                 tokens.insert(0, SPEAKER_TOKENS[line.speaker])
                 self._last_speaker = line.speaker
             if tokens:
-                self.script.add(Entry(word, tuple(tokens), min_steps=len(tokens)))
+                self.script.add(Entry(word, tuple(tokens), len(tokens), self._source))
+                self._source = ""

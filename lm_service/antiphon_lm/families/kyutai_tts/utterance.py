@@ -83,6 +83,7 @@ class Utterance:
         if 0 <= current < len(script.entries) and (entry := script.entries[current]).tokens:
             if advances[current] == index:
                 message.text = entry.text if entry is script.words[0] else f" {entry.text}"
+                message.source = entry.source
             if advances[current + 1 : current + 2] == [index + 1]:
                 start = advances[current]
                 message.words.add(text=entry.text, start_frame=start, end_frame=index + 1)
