@@ -16,7 +16,7 @@ from antiphon.audio.samples import Encoding
 from antiphon.audio.source import Pcm
 from antiphon.call import AsyncCall
 from antiphon.calls.bulk import priority_of_text
-from antiphon.calls.needs import CallKind, need_of
+from antiphon.calls.needs import CallKind, need_of, voice_need
 from antiphon.calls.session_options import CallOptions
 from antiphon.calls.speak_stream import check_speaks_text
 from antiphon.calls.speech_call import SpeechOptions, Text, speak, speech_config
@@ -110,6 +110,11 @@ class AsyncSession(AsyncClient):
         """The model that a "stream", "transcribe" or "speak" call would go to."""
         need = need_of(call, model, self._context.options.has_persona)
         return (await self._context.route(need)).info
+
+    async def find_voice(self, model: str | None = None) -> LmInfo:
+        """The model that would speak for an agent."""
+        own = self._context.options
+        return (await self._context.route(voice_need(model, own.voice, own.prompt))).info
 
     def stream(
         self,

@@ -13,6 +13,7 @@ from antiphon_runtime.serving.listening import Tokens, bearer
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _KEY_PROTOCOL = "openai-insecure-api-key."  # and then the key, from OpenAI's browser clients
+_KEY_PARAMETERS = ("auth_id", "worker_auth_id")
 
 
 class _Origin(NamedTuple):
@@ -63,7 +64,12 @@ def token_of(request: web.Request) -> str | None:
     for protocol in map(str.strip, headers.get("Sec-WebSocket-Protocol", "").split(",")):
         if protocol.startswith(_KEY_PROTOCOL):
             return protocol.removeprefix(_KEY_PROTOCOL)
-    return request.query.get("auth_id") or request.query.get("worker_auth_id")
+    return next(filter(None, map(request.query.get, _KEY_PARAMETERS)), None)
+
+
+def parameters_of(request: web.Request) -> dict[str, str]:
+    """The query, without any token."""
+    return {name: value for name, value in request.query.items() if name not in _KEY_PARAMETERS}
 
 
 def _meaning(origin: str) -> _Origin | str:

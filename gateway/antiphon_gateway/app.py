@@ -13,13 +13,16 @@ from prometheus_client import Counter, Gauge
 from antiphon import AsyncSession, Error
 from antiphon.wire.metadata import CALL_ID, is_call_id, new_call_id
 from antiphon_gateway.access import AccessPolicy, token_of
+from antiphon_gateway.agents.assistant import load_assistant
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.errors import http_status, without_internals
 from antiphon_gateway.intake import LARGEST_TEXT
 from antiphon_gateway.outcomes import Outcome, outcome, recording_failure
+from antiphon_gateway.recording import prepare_folder
 from antiphon_gateway.routes import (
     asr,
     chat,
+    live,
     models,
     openai,
     page,
@@ -41,6 +44,7 @@ _ROUTES: list[tuple[str, str, Route]] = [
     ("POST", "/v1/audio/transcriptions", openai.transcriptions),
     ("POST", "/v1/audio/speech", openai.speech),
     ("GET", "/v1/realtime", realtime.realtime),
+    ("GET", "/v1/live/sessions", live.live),
     ("GET", "/v1/models", models.models),
     ("GET", "/v1/models/{name:.+}", models.model),
     ("GET", "/v1/audio/models", models.speech_models),
@@ -69,6 +73,9 @@ class Gateway:
         self._settings, self._access = settings, AccessPolicy(settings)
         tls = settings.services_tls or False
         self._services = AsyncSession(settings.codec, settings.lm, token=settings.token, tls=tls)
+        self._assistant = load_assistant(settings)
+        if settings.record:
+            prepare_folder(settings.record)
         self.open_requests = 0
         self.registry = registry = new_registry()
         self._ended = Counter(
@@ -81,6 +88,7 @@ class Gateway:
             client_max_size=LARGEST_TEXT, middlewares=[openai.routing_errors]
         )
         self.app.on_response_prepare.append(self._add_headers)
+        self.app.on_cleanup.append(self._close)
         for method, path, route in _ROUTES:
             self.app.router.add_route(method, path, self._guarded(path, route))
             self._ended.labels(path, 500)  # at 0, so that an alert on its rise sees the first
@@ -100,9 +108,8 @@ class Gateway:
             start = time.monotonic()
             outcome.set(ended := Outcome())
             current_call.set(call_id := _call_id_of(request))
-            backend = Backend(
-                self._settings, self._services, call_id, request.query.get("model") or None
-            )
+            model = request.query.get("model") or None
+            backend = Backend(self._settings, self._services, call_id, model, self._assistant)
             self.open_requests += 1
             try:
                 try:
@@ -133,6 +140,10 @@ class Gateway:
                 log.log(level, "request ended", extra={"fields": fields | {"seconds": seconds}})
 
         return handle
+
+    async def _close(self, _: web.Application) -> None:
+        if self._assistant and self._assistant.chat:
+            await self._assistant.chat.close()
 
     async def _add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_SECURITY_HEADERS | {"Vary": "Origin"})

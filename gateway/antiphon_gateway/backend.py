@@ -2,17 +2,20 @@
 
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from antiphon import AsyncSession, InvalidInput, Recording, VoiceName, Word
+from antiphon import AsyncSession, Chunk, InvalidInput, Recording, VoiceName, Word
+from antiphon.agents.loop import AgentLoop
 from antiphon.calls.needs import CallKind
 from antiphon.calls.session_options import CallOptions
 from antiphon.transcription.labels import speaker_of
 from antiphon.transport.routing import is_named
 from antiphon.v1.lm_pb2 import LmServiceGetInfoResponse
+from antiphon_gateway.agents.assistant import Assistant
 from antiphon_gateway.outcomes import outcome
+from antiphon_gateway.recording import CallRecording
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_gateway.uploads import Upload
 
@@ -30,6 +33,7 @@ class Backend:
     services: AsyncSession  # whose connections all requests share
     call_id: str
     model_name: str | None = None  # for where several models could serve the request
+    assistant: Assistant | None = None
 
     @property
     def call(self) -> dict[str, Any]:
@@ -45,6 +49,23 @@ class Backend:
                 yield session
             finally:
                 note_idle(True)
+
+    def recording(self) -> contextlib.closing[CallRecording]:
+        """For a conversation with a duplex model, which adds each chunk that it sends."""
+        return contextlib.closing(CallRecording(self.settings.record, self.call_id))
+
+    async def run_agent(self, loop: AgentLoop, send: Callable[[Chunk], Awaitable[None]]) -> None:
+        """Runs an agent's call, and records it. Raises `Error` if the agent fails."""
+        recording = CallRecording(self.settings.record, self.call_id)
+        try:
+            async with contextlib.aclosing(loop.chunks()) as chunks:
+                async for chunk in chunks:
+                    recording.add(chunk)
+                    await send(chunk)
+        finally:
+            recording.close(loop.call.transcript)
+        if loop.runner.error:
+            raise loop.runner.error
 
     async def model(self, call: CallKind) -> LmServiceGetInfoResponse:
         """The model that would serve this kind of call."""

@@ -4,12 +4,14 @@ import contextlib
 import tempfile
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 import av
 
 from antiphon import SAMPLE_RATE
 from antiphon.audio.encoding import to_pcm16, wav_header
+from antiphon.audio.output import OutputFormat
+from antiphon.audio.samples import Encoding
 from antiphon.frames import Samples
 
 CONTENT_TYPES = {
@@ -19,6 +21,8 @@ CONTENT_TYPES = {
     "flac": "audio/flac",
     "wav": "audio/wav",
     "pcm": "audio/pcm",
+    "mulaw": "audio/basic",  # this and the next are bare samples at 8 kHz
+    "alaw": "audio/PCMA",
 }
 # FFmpeg's container and codec.
 _COMPRESSED = {
@@ -39,6 +43,11 @@ async def encode(
     if form == "flac":
         async for part in _flac(frames):
             yield part
+        return
+    if form in ("mulaw", "alaw"):
+        line = OutputFormat(encoding=cast(Encoding, form))
+        async for frame in frames:
+            yield line.convert(frame.to_ndarray()[0])
         return
     if form not in _COMPRESSED:
         header = wav_header() if form == "wav" else b""

@@ -1,5 +1,6 @@
 """The gateway's own failures, and the HTTP status and the public wording of every failure."""
 
+import copy
 import re
 
 from antiphon import Busy, Denied, Error, Idle, InvalidInput, Mismatch, Unavailable
@@ -22,6 +23,10 @@ class Forbidden(Error):
     pass
 
 
+class ChatFailed(Error):
+    """The chat server is down, is too slow, or gave no whole reply."""
+
+
 class HungUp(Exception):
     """The caller has closed its socket."""
 
@@ -34,6 +39,7 @@ _STATUSES = {
     TooLarge: 413,
     Mismatch: 502,
     Denied: 502,
+    ChatFailed: 502,
     InvalidInput: 400,
     Idle: 408,
     Busy: 503,
@@ -41,6 +47,7 @@ _STATUSES = {
 }
 _STOCK_MESSAGES = {
     Busy: "the server is busy; try again later",
+    ChatFailed: "the chat model gave no whole reply; try again",
     Idle: "nothing came for too long, so the call was ended",
     Unavailable: "the model is unavailable; try again later",
 }
@@ -64,7 +71,9 @@ def for_caller(error: Error) -> Error:
     else:
         stock = (text for kind, text in _STOCK_MESSAGES.items() if isinstance(error, kind))
         message = f"{next(stock, 'the server failed')} (call {current_call.get()})"
-    return type(error)(message)
+    shown = copy.copy(error)  # with any fields that a protocol reports
+    shown.args = (message,)
+    return shown
 
 
 def without_internals(message: str) -> str:

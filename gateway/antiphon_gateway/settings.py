@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from antiphon import Tls
+from antiphon import InvalidInput, Tls
+from antiphon.agents.loop import USUAL_TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,21 @@ class GatewaySettings:
     max_uploads: int = 256  # files that a worker holds at once, running or waiting
     request_timeout: float = 20.0  # seconds for a request's header, and for a stall in its body
     workers: int = 1  # processes
+    agent: str | None = None  # MODULE:FUNCTION
+    agent_timeout: float = USUAL_TIMEOUT  # seconds
+    chat_url: str | None = field(default=None, repr=False)  # which may hold a password
+    chat_model: str | None = None
+    chat_prompt: str | None = None
+    chat_key: str | None = field(default=None, repr=False)
+    chat_timeout: float = 15.0  # seconds for each part of a reply
+    record: str | None = None  # a folder
+    twilio_auth_token: str | None = field(default=None, repr=False)
+    twilio_api: str = "https://api.twilio.com"
+
+    def __post_init__(self) -> None:
+        if self.agent and self.chat_url:
+            raise InvalidInput("give either --agent or --chat-url, not both")
+        if (self.chat_model or self.chat_prompt) and not self.chat_url:
+            raise InvalidInput("--chat-model and --chat-prompt go with --chat-url")
+        if self.twilio_auth_token == "":
+            raise InvalidInput("Twilio's auth token is empty; leave it unset to check no signature")

@@ -1,5 +1,8 @@
+import contextlib
+
 import pytest
 
+from chat_server import chat_server
 from helpers import POCKET_TTS, STT_VAD, gateway, serve
 from wire import joined
 
@@ -28,3 +31,25 @@ def impatient():
         dialogue.codec = stt.codec
         with gateway(joined(stt, dialogue)) as (url, _):
             yield url, stt, dialogue
+
+
+@pytest.fixture(scope="session")
+def cascade(running):
+    return joined(running("demo-stt"), running("demo-tts"))
+
+
+@pytest.fixture(scope="session")
+def chat():
+    with chat_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def assistant(cascade, chat):
+    """The URL of a gateway that answers with the scripted chat server."""
+    flags = {"chat_url": chat.url, "chat_model": "tiny", "chat_timeout": 2}
+    with contextlib.ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ANTIPHON_CHAT_KEY", "chat-secret")
+            url, _ = stack.enter_context(gateway(cascade, **flags))
+        yield url

@@ -1,76 +1,13 @@
-"""`/v1/realtime`, through the `openai` package's own client, which also checks every event."""
+"""`/v1/realtime`, for transcription and with a duplex model."""
 
-import base64
-import contextlib
 import json
 
 import numpy as np
-import openai
 import pytest
-import soxr
-from openai.types.realtime import RealtimeServerEvent
-from pydantic import TypeAdapter
 
-from antiphon.audio.encoding import encode_samples
 from helpers import HIBIKI, PERSONAPLEX, POCKET_TTS, STT_PREFIX
+from realtime_client import COMPLETED, DELTA, FORMATS, session, transcript_of
 from wire import SAID, clip, digits_alone, talk, words_in
-
-EVENT = TypeAdapter(RealtimeServerEvent)
-FORMATS = {"pcm16": "audio/pcm", "mulaw": "audio/pcmu", "alaw": "audio/pcma"}
-COMPLETED = "conversation.item.input_audio_transcription.completed"
-DELTA = "conversation.item.input_audio_transcription.delta"
-
-
-class Client:
-    """Sends plain dictionaries, and keeps every event."""
-
-    def __init__(self, connection):
-        self._connection, self.events = connection, []
-
-    def send(self, type, **fields):
-        self._connection.send({"type": type} | fields)
-
-    def update(self, type="realtime", heard=None, spoken=None, **fields):
-        audio = {"input": heard or {}} | ({"output": spoken} if spoken else {})
-        self.send("session.update", session={"type": type, "audio": audio} | fields)
-        return self.until("session.updated", "error")
-
-    def append(self, frames, encoding="pcm16"):
-        samples = np.ravel(frames)
-        if encoding != "pcm16":
-            samples = soxr.resample(samples, 24_000, 8000)
-        data = encode_samples(samples, encoding)
-        for start in range(0, len(data), 4801):  # which cuts samples in two
-            audio = base64.b64encode(data[start : start + 4801]).decode()
-            self.send("input_audio_buffer.append", audio=audio)
-
-    def until(self, *types):
-        while True:
-            self.events.append(event := EVENT.validate_json(self._connection.recv_bytes()))
-            if event.type in types:
-                return event
-            assert event.type != "error", event.error
-
-    def all(self, type):
-        return [event for event in self.events if event.type == type]
-
-    def audio(self, response):
-        deltas = self.all("response.output_audio.delta")
-        return b"".join(base64.b64decode(d.delta) for d in deltas if d.response_id == response.id)
-
-
-@contextlib.contextmanager
-def session(url, model="gpt-realtime", **query):
-    client = openai.OpenAI(
-        base_url=f"{url}/v1", websocket_base_url=f"ws{url[4:]}/v1", api_key="any", max_retries=0
-    )
-    with client.realtime.connect(model=model, extra_query=query) as connection:
-        (caller := Client(connection)).until("session.created")
-        yield caller
-
-
-def transcript_of(response):
-    return "".join(item.content[0].transcript for item in response.output)
 
 
 def first_loud_frame():
@@ -179,20 +116,47 @@ def test_a_client_that_pushes_to_talk_is_answered_though_it_sends_no_more(web):
     assert "no speech-to-text model" in failed.error.message
 
 
-def test_a_client_has_the_model_say_a_text(web, running):
-    result = {"type": "function_call_output", "call_id": "1", "output": "four two"}
-    line = {"type": "message", "role": "assistant", "content": [{"text": "nine"}]}
+def said(text):
+    return {"type": "message", "role": "assistant", "content": [{"text": text}]}
+
+
+def test_a_client_has_the_model_say_an_assistants_message(web, running):
     with session(web("demo")) as client:
         client.update(instructions="Be brief.")
-        client.send("conversation.item.create", item=result)
+        client.send("conversation.item.create", item=said("four two"))
         client.send("response.create")
-        client.send("response.create", response={"input": [line]})
-        client.send("response.create", response={"instructions": "Be brief.\nsix eight"})
-        client.append(silence(12))
-        responses = [client.until("response.done").response for _ in range(3)]
-    assert [transcript_of(response) for response in responses] == ["four two", "nine", "six eight"]
+        client.send("response.create", response={"input": [said("nine")]})
+        client.append(silence(8))
+        responses = [client.until("response.done").response for _ in range(2)]
+    assert [transcript_of(response) for response in responses] == ["four two", "nine"]
     audio = b"".join(map(client.audio, responses))
-    assert words_in(audio, "pcm16", running("demo-stt")) == "four two nine six eight"
+    assert words_in(audio, "pcm16", running("demo-stt")) == "four two nine"
+
+
+def test_directions_and_tool_output_are_never_read_aloud(web):
+    result = {"type": "function_call_output", "call_id": "1", "output": "four two"}
+    with session(web("demo")) as client:
+        client.send("conversation.item.create", item=result)
+        client.send("response.create", response={"input": [result]})
+        client.send("response.create", response={"instructions": "six eight"})
+        client.send("response.create")
+        errors = [client.until("error").error for _ in range(3)]
+        client.append(silence(4))
+        assert client.until("response.done").response.output == []
+    assert all("assistant message" in error.message for error in errors)
+
+
+def test_without_automatic_responses_the_model_says_only_what_it_is_given(everything, running):
+    detection = {"type": "server_vad", "create_response": False}
+    with session(everything, model="demo") as client:
+        client.append(silence(0.3))  # as frameworks do, before their settings
+        client.update(heard={"turn_detection": detection})
+        client.append(clip())
+        assert client.until(COMPLETED).transcript == SAID
+        client.send("response.create", response={"input": [said("eight two five")]})
+        response = client.until("response.done").response
+    assert len(client.all("response.created")) == 1
+    assert words_in(client.audio(response), "pcm16", running("demo-stt")) == "eight two five"
 
 
 def test_a_cancelled_response_stops_and_the_next_turn_is_answered(web):
@@ -226,7 +190,7 @@ def test_a_client_that_truncates_when_the_caller_barges_in_gets_the_new_turn_ans
 
 def test_talking_over_a_text_cancels_it(web):
     with session(web("demo")) as client:
-        client.send("response.create", response={"instructions": "one two " * 20})
+        client.send("response.create", response={"input": [said("one two " * 20)]})
         client.until("response.output_audio_transcript.delta")
         client.append(clip())
         response = client.until("response.done").response
@@ -251,7 +215,7 @@ def test_a_typed_message_may_open_a_call_but_gets_no_answer_later(web):
 
 def test_events_without_audio_between_them_and_texts_without_words_are_all_answered(web):
     with session(web("demo")) as client:
-        client.send("response.create", response={"instructions": "\u200b"})
+        client.send("response.create", response={"input": [said("\u200b")]})
         for _ in range(300):
             client.send("input_audio_buffer.clear")
         client.append(silence(5))
@@ -326,13 +290,14 @@ def test_a_wrong_event_gets_an_error_and_the_session_goes_on(everything):
         update(output_modalities=["text"]),
         update(audio={"output": {"speed": 1.5}}),
         update(type="transcription"),  # as there has been audio
-        heard(turn_detection={"type": "server_vad", "create_response": False}),
+        update(tools=[{"type": "mcp", "server_url": "http://localhost"}]),
         item(role="user", content=[{"type": "input_image", "image_url": "data:,"}]),
         {"type": "response.create", "response": {"output_modalities": ["text"]}},
     ]
     malformed = [
         *("{", "[]", "[" * 100_000, b"\xff", {}, {"type": ["a"]}, {"type": "nope"}),
         *({"type": "input_audio_buffer.append", "audio": bad} for bad in (None, 7, "!", "é")),
+        *(update(tools=[7]), update(tool_choice="some"), update(max_output_tokens=0)),
         *(update(type="other"), update(instructions=7), update(audio=[]), update(voice="x")),
         *(update(instructions="\ud800"), update(audio={"output": {"voice": "nobody"}})),
         *(heard(format={"type": "audio/opus"}), heard(format={"rate": 1}), heard(format="pcm16")),
@@ -343,7 +308,7 @@ def test_a_wrong_event_gets_an_error_and_the_session_goes_on(everything):
             item(role="user", content=[7]),
             item(role="user", content=[{"text": "a" * 10**5}]),
         ),
-        {"type": "response.create", "response": {"instructions": "a" * 5000}},
+        {"type": "response.create", "response": {"input": [said("a" * 5000)]}},
         {"type": "response.create", "response": {"input": [None]}},
         {"type": "conversation.item.truncate", "item_id": "absent"},
     ]

@@ -1,62 +1,16 @@
-"""`/twilio`, with a caller that is written from Twilio's description of Media Streams."""
+"""`/twilio`, with a duplex model."""
 
 import asyncio
-import base64
-import contextlib
 import json
 
 import numpy as np
 import pytest
-import soxr
 
 from antiphon import Chunk
-from antiphon.audio.encoding import encode_samples
-from antiphon_gateway.routes.twilio import _Playback
+from antiphon_gateway.routes.twilio.playback import Playback
 from helpers import PERSONAPLEX
-from wire import SAID, STREAM_SID, clip, closing_of, connect, digits_alone, twilio_start, words_in
-
-
-class Caller:
-    """Sends 20 ms at a time, plays what comes back, and echoes each mark."""
-
-    def __init__(self, socket):
-        self._socket, self._chunks = socket, 0
-        self.played, self.events = b"", []
-
-    async def send(self, event, **body):
-        await self._socket.send_json({"event": event, "streamSid": STREAM_SID, event: body})
-
-    async def say(self, frames):
-        line = encode_samples(soxr.resample(np.ravel(frames), 24_000, 8000), "mulaw")
-        for start in range(0, len(line), 160):
-            self._chunks += 1
-            payload = base64.b64encode(line[start : start + 160]).decode()
-            place = {"chunk": str(self._chunks), "timestamp": str(20 * self._chunks)}
-            await self.send("media", track="inbound", payload=payload, **place)
-
-    async def listen_until(self, event):
-        while True:
-            message = await self._socket.receive_json()
-            assert message["streamSid"] == STREAM_SID
-            self.events.append(message["event"])
-            if message["event"] == "media":
-                self.played += base64.b64decode(message["media"]["payload"])
-            elif message["event"] == "mark":
-                await self.send("mark", name=message["mark"]["name"])
-            if message["event"] == event:
-                return
-
-
-@contextlib.asynccontextmanager
-async def dial(url, **parameters):
-    async with connect(f"{url}/twilio") as socket:
-        for message in twilio_start(**parameters):
-            await socket.send_str(message)
-        yield (caller := Caller(socket))
-        await caller.send("stop", callSid="CA1")
-        async for _ in socket:
-            pass
-        assert socket.close_code == 1000
+from twilio_caller import dial
+from wire import SAID, clip, closing_of, digits_alone, twilio_start, words_in
 
 
 def test_a_caller_hears_its_digits_read_back_twice(everything, running):
@@ -89,7 +43,7 @@ def test_silence_is_left_out_while_twilio_has_a_backlog():
         chunk = Chunk(0, np.full(1920, level, np.float32), "", 3, np.zeros(0), np.zeros(0))
         return [m["event"] for _ in range(5000) for m in playback.messages(chunk)]
 
-    playback = _Playback(can_be_interrupted=True)
+    playback = Playback(can_be_interrupted=True)
     assert sent(0.1) == ["media"] * 5000
     assert sent(0) == ["media"] * 12 + ["mark"]
 

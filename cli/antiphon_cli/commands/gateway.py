@@ -1,7 +1,8 @@
 """`antiphon gateway`: the web page and the protocols of existing clients."""
 
 import asyncio
-from typing import Annotated
+import os
+from typing import Annotated, Any
 
 from typer import Context, Option
 
@@ -15,6 +16,7 @@ from antiphon_runtime.serving.logs import announce, configure_logging
 from antiphon_runtime.settings import AccessSettings
 
 
+@server_options.with_agent_flags
 def gateway(
     context: Context,
     codec: options.CodecAddress = None,
@@ -56,6 +58,8 @@ def gateway(
     tls_ca: server_options.TlsCa = None,
     tls_server_name: server_options.TlsServerName = None,
     child: Annotated[bool, Option("--child", hidden=True)] = False,
+    *,
+    agent_flags: dict[str, Any],
 ) -> None:
     """Serve a web page, and the protocols of Moshi's, Pocket TTS's and OpenAI's clients."""
     from antiphon_gateway.server import serve
@@ -71,8 +75,10 @@ def gateway(
     from_arguments(AccessSettings, context.params)  # which checks the TLS flags
     origins = tuple(origin.strip() for origin in allow_origin.split(",") if origin.strip())
     tls = server_options.outgoing_tls(context.params)
-    settings = from_arguments(GatewaySettings, context.params, origins=origins, services_tls=tls)
+    given = {name: value for name, value in context.params.items() if value is not None}
+    own = {"origins": origins, "services_tls": tls, "chat_key": os.environ.get("ANTIPHON_CHAT_KEY")}
     try:
+        settings = from_arguments(GatewaySettings, given, **own, **agent_flags)
         asyncio.run(serve(settings, on_ready))
     except Error as error:
         if not parent:

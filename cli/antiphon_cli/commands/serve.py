@@ -14,9 +14,11 @@ from antiphon_cli.commands.server_options import flag, from_arguments, operation
 from antiphon_cli.processes.child import Parent
 from antiphon_cli.processes.service import run_service
 from antiphon_cli.processes.supervisor import supervise
+from antiphon_gateway.settings import GatewaySettings
 from antiphon_runtime.settings import DEFAULT_MODEL, AccessSettings, Overrides, Settings
 
 
+@server_options.with_agent_flags
 @server_options.with_overrides
 def serve(
     context: Context,
@@ -89,6 +91,7 @@ def serve(
     shares_device: Annotated[bool, Option("--shares-device", hidden=True)] = False,
     *,
     overrides: Overrides,
+    agent_flags: dict[str, Any],
 ) -> None:
     """Serve a model, or several: the codec service and each LM service in a process of its own."""
     models = _models(model) if model else [DEFAULT_MODEL]
@@ -104,6 +107,10 @@ def serve(
     settings = {"lm": lm, "codec": replace(lm, port=codec_port, precision=codec_precision)}
     if service is not None and web:
         raise InvalidInput("--web goes with both services; for one, run `antiphon gateway` apart")
+    for name in () if web else agent_flags:  # its variable may be set for a gateway elsewhere
+        if f"ANTIPHON_{name.upper()}" not in os.environ:
+            raise InvalidInput(f"--{name.replace('_', '-')} is for the gateway; add --web")
+    GatewaySettings(**agent_flags)  # which checks them before any model is loaded
     if len(models) > 1 and (service or overrides != Overrides()):
         raise InvalidInput(
             "one service, a revision and a checkpoint's files each go with one --model"
@@ -114,7 +121,7 @@ def serve(
         run_service(service, settings[service], log_level, Parent(shares_device) if child else None)
     if codec_port == lm_port != 0:
         raise StartupError(f"the services cannot share port {lm_port}; give each its own")
-    supervise(arguments, models)
+    supervise(arguments, models, agent_flags)
 
 
 def _models(given: list[str]) -> list[str]:

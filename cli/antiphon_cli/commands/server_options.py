@@ -21,6 +21,7 @@ def flag(name: str, help: str, **more: Any) -> object:
 
 operations_flag = functools.partial(flag, rich_help_panel="Operations")
 _access_flag = functools.partial(flag, rich_help_panel="Access")
+_agent_flag = functools.partial(flag, rich_help_panel="The gateway's agent")
 _file_flag = functools.partial(
     flag,
     rich_help_panel=(
@@ -36,6 +37,37 @@ _OVERRIDE_FLAGS = {
     "mimi_config_file": _file_flag("mimi-config-file", "Mimi's configuration."),
     "tokenizer_file": _file_flag("tokenizer-file", "The tokenizer."),
     "lora_file": _file_flag("lora-file", "A moshi-finetune LoRA to merge."),
+}
+_AGENT_FLAGS = {
+    "agent": Annotated[
+        str | None, _agent_flag("agent", "MODULE:FUNCTION, which answers each conversation.")
+    ],
+    "agent_timeout": Annotated[
+        float | None,
+        _agent_flag("agent-timeout", "Seconds that it may keep a caller waiting; 30.", min=0.1),
+    ],
+    "chat_url": Annotated[
+        str | None,
+        _agent_flag(
+            "chat-url",
+            "An OpenAI-compatible chat server to answer instead, such as "
+            "http://localhost:8000/v1. Its key is ANTIPHON_CHAT_KEY.",
+        ),
+    ],
+    "chat_model": Annotated[str | None, _agent_flag("chat-model", "That server's model.")],
+    "chat_prompt": Annotated[str | None, _agent_flag("chat-prompt", "Its system prompt.")],
+    "chat_timeout": Annotated[
+        float | None, _agent_flag("chat-timeout", "Seconds for each part of a reply; 15.", min=0.1)
+    ],
+    "record": Annotated[
+        str | None, _agent_flag("record", "Keep each call's audio and transcript in this folder.")
+    ],
+    "twilio_auth_token": Annotated[
+        str | None, _agent_flag("twilio-auth-token", "To check signatures, and to transfer calls.")
+    ],
+    "twilio_api": Annotated[
+        str | None, _agent_flag("twilio-api", "The URL of Twilio's REST API, for another region.")
+    ],
 }
 Model: TypeAlias = Annotated[
     str, flag("model", "A folder, file or hub id, or `demo`, `demo-stt` or `demo-tts`.")
@@ -76,23 +108,37 @@ TlsServerName: TypeAlias = Annotated[
 ]
 
 
-def with_overrides(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces a command's parameter `overrides` with a flag for each of that class's fields."""
+def _with_flags(
+    group: str, annotations: Mapping[str, object], gather: Callable[..., object]
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Replaces a command's parameter `group` with several flags. It gets those that are given."""
 
-    own = [p for p in signature(command).parameters.values() if p.name != "overrides"]
-    flags = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, how])
-        for name, how in _OVERRIDE_FLAGS.items()
-    ]
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [p for p in signature(command).parameters.values() if p.name != group]
+        flags = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in annotations.items()
+        ]
 
-    @functools.wraps(command)
-    def with_flags(**arguments: Any) -> None:
-        others = {parameter.name: arguments[parameter.name] for parameter in own}
-        command(**others, overrides=from_arguments(Overrides, arguments))
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            others = {parameter.name: arguments[parameter.name] for parameter in own}
+            given = {name: arguments[name] for name in annotations if arguments[name] is not None}
+            command(**others, **{group: gather(**given)})
 
-    with_flags.__signature__ = Signature(own + flags)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}
-    return with_flags
+        with_flags.__signature__ = Signature(own + flags)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {one.name: one.annotation for one in own + flags}
+        return with_flags
+
+    return decorate
+
+
+with_overrides = _with_flags(
+    "overrides",
+    {name: Annotated[str | None, how] for name, how in _OVERRIDE_FLAGS.items()},
+    Overrides,
+)
+with_agent_flags = _with_flags("agent_flags", _AGENT_FLAGS, dict)
 
 
 def from_arguments(kind: Callable[..., Fields], arguments: Mapping[str, Any], **own: Any) -> Fields:

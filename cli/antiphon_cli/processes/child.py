@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import threading
 from concurrent.futures import Future
@@ -17,10 +18,13 @@ class Parent:
     def __init__(self, shares_device: bool = False) -> None:
         self.shares_device = shares_device  # among several services, which plan together
         self._answer: Future[bytes] = Future()
+        # The parent stops reading, so whatever else is printed, as by an agent, goes to the log.
+        self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         threading.Thread(target=self._listen, daemon=True).start()
 
     def tell(self, **message: object) -> None:
-        print(json.dumps(message), flush=True)
+        print(json.dumps(message), file=self._pipe, flush=True)
 
     async def exchange_demands(self, demand: Demand) -> list[Demand]:
         """The demands of all the services that the parent has started, this one's among them."""

@@ -23,12 +23,16 @@ _GATEWAYS_FLAGS = (
 )  # fmt: skip
 
 
-def supervise(arguments: Mapping[str, Any], models: list[str]) -> None:
+def supervise(
+    arguments: Mapping[str, Any], models: list[str], agent_flags: Mapping[str, object]
+) -> None:
     """Runs until it is told to stop, or until any child dies. SIGTERM lets them drain."""
-    flags = {name.replace("_", "-"): value for name, value in arguments.items()}
+    own = {name: value for name, value in arguments.items() if name not in agent_flags}
+    flags = {name.replace("_", "-"): value for name, value in own.items()}
     environment = {name: value for name, value in os.environ.items() if name != "ANTIPHON_WEB"}
     if token := flags.pop("token"):  # anyone on the machine can read a child's flags
         environment["ANTIPHON_TOKEN"] = token
+    environment |= {f"ANTIPHON_{name.upper()}": str(value) for name, value in agent_flags.items()}
     has_web, metrics = flags.pop("web"), flags["metrics-port"]
     flags["tls-ca"] = flags["tls-ca"] or flags["tls-client-ca"]
     configure_logging("serve", flags["log-level"])

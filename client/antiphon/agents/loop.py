@@ -21,7 +21,7 @@ from antiphon.audio.output import OutputFormat
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
 from antiphon.calls.context import CallContext
-from antiphon.calls.needs import need_of, voice_need
+from antiphon.calls.needs import need_of
 from antiphon.errors import Error, InvalidInput
 from antiphon.frames import FRAME_RATE, NO_AUDIO, Samples, frames_covering, silent_frame
 from antiphon.options import check_keywords
@@ -43,6 +43,7 @@ class AgentOptions(TypedDict, total=False):
     output_encoding: Encoding
     turns: TurnRule | bool | None  # False ends a turn only at a `Marker(flush=True)`
     model: str | None  # that speaks
+    reserve_voice: bool  # False takes that model's slot only once there is something to say
     transcribe: str | None  # the model that listens
     id: str | None
     parameters: Mapping[str, str]  # for `call.parameters`
@@ -71,6 +72,7 @@ class AgentLoop:
         parts = (changes, self._turns, self.playback)
         self.call = AgentCall(call_id, parameters, options.get("on_transfer"), observer, *parts)
         self.runner = AgentRunner(agent, self.call, options.get("timeout", USUAL_TIMEOUT), *parts)
+        self.voice = Voice(context, options.get("model"), call_id, changes, self.playback)
         self.supplied = 0.0  # seconds of silence that stood in for the line
         self._line = Line(AudioSource(line, sample_rate, options.get("encoding", "pcm16")), changes)
         rate, encoding = options.get("output_rate"), options.get("output_encoding", "pcm16")
@@ -99,18 +101,27 @@ class AgentLoop:
                 task.cancel()
             await asyncio.gather(self.runner.stop(), *self._tasks, return_exceptions=True)
 
+    async def until_idle(self) -> None:
+        """Returns once the agent has nothing to say, and is waiting for the caller."""
+        await self._changes.until(lambda: self._turns.is_awaited and not self.playback.queue)
+
+    def change_turns(self, turns: TurnRule | bool | None) -> None:
+        self._options["turns"] = turns
+        if self._tasks:
+            self.turn_taking.pauses.follow(turns)
+
+    def add_typed_turn(self, text: str) -> None:
+        self._turns.add(Turn("caller", text, self.turn_taking.now, self.turn_taking.now))
+
     async def _open(self) -> None:
         context, options, changes = self._context, self._options, self._changes
         stt = await context.route(need_of("transcribe", options.get("transcribe")))
         self._ear = ear = Ear(context, stt, self.call.id, changes)
-        own = context.options
-        tts = await context.route(voice_need(options.get("model"), own.voice, own.prompt))
-        self.voice = Voice(context, tts, self.call.id, changes, self.playback)
         self.turn_taking = TurnTaking(ear, self.playback, self._turns, self._note_heard)
         self.turn_taking.pauses.follow(options.get("turns"))
         self._start(ear.run(self.turn_taking.hear))
-        self._start(self.voice.run())
-        await self._until(lambda: ear.is_open and self.voice.is_open)
+        self._start(self.voice.run(reserves := options.get("reserve_voice", True)))
+        await self._until(lambda: ear.is_open and (self.voice.is_open or not reserves))
 
     def _start(self, job: Coroutine[Any, Any, None]) -> None:
         """Runs a job until the call ends. Its failure ends the call."""

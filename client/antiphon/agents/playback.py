@@ -54,12 +54,12 @@ class Playback:
         utterance = self.queue[0]
         audio = utterance.play(is_held and utterance.is_interruptible)
         is_first, text = not utterance.heard, utterance.take_heard()
-        if audio is not None:
+        if audio is not None and has_sound(audio):
+            self.last_sound = now + FRAME_SECONDS
+        if audio is not None or text:
             self.frames_played += 1
             utterance.start = now if utterance.start is None else utterance.start
             utterance.end = round(now + FRAME_SECONDS, 3)
-            self.last_sound = utterance.end if has_sound(audio) else self.last_sound
-        if audio is not None or text:
             self.recent_words += [(now, word) for word in text.split()]
             self._observer.on_played(NO_AUDIO if audio is None else audio, text)
         if utterance.is_made and not utterance.frames_left:

@@ -92,7 +92,7 @@ class Utterance:
 
     def take_heard(self) -> str:
         """The text that has been heard since this was last asked."""
-        is_whole, text = self.is_made and not self.frames_left and self._made > 0, ""
+        is_whole, text = self.is_made and not (self.frames_left or self.refusal), ""
         while self._words and (is_whole or self._words[0].frame + _HEARD_AFTER <= self._position):
             text += self._words.popleft().text
         self.heard += (text := text if self.heard else text.lstrip())

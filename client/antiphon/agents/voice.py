@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import os
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -13,11 +14,11 @@ from antiphon.agents.reciting import recite
 from antiphon.agents.utterance import Utterance
 from antiphon.audio.output import OutputFormat
 from antiphon.calls.context import CallContext
+from antiphon.calls.needs import voice_need
 from antiphon.calls.speech_call import speak
 from antiphon.errors import Busy, Idle, InvalidInput, Unavailable
 from antiphon.results import Chunk
 from antiphon.transport.priority import Priority
-from antiphon.transport.routing import Route
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE
 from antiphon.v1.speech_pb2 import SpeakConfig
 
@@ -34,23 +35,29 @@ class Voice:
     """Keeps one stream open for the next text, which holds its slot and saves its start-up."""
 
     def __init__(
-        self, context: CallContext, lm: Route, call_id: str, changes: Changes, playback: Playback
+        self,
+        context: CallContext,
+        model: str | None,
+        call_id: str,
+        changes: Changes,
+        playback: Playback,
     ) -> None:
-        self.model = lm.info
         self.is_open = False  # whether it has got its slots
-        self._context, self._call_id, self._patience = context, call_id, lm.resume_timeout
+        self._context, self._name, self._call_id = context, model, call_id
         self._changes, self._playback = changes, playback
         self._utterance: Utterance | None = None  # that the open stream speaks
         self._spoken = 0  # characters of it that must not be sent again
 
-    def change(self, voice: str | None) -> None:
-        """Uses another of the model's voices, from the next text on."""
-        own = self._context
-        self._context = CallContext(own.deployment, own.options.given | {"voice": voice})
-        self._changes.notify()
+    def change(self, model: str | None, voice: str | os.PathLike[str] | None) -> None:
+        """Uses another model or voice, from the next text on."""
+        if (model, voice) != (self._name, (own := self._context).options.voice):
+            self._name = model
+            self._context = CallContext(own.deployment, own.options.given | {"voice": voice})
+            self._changes.notify()
 
-    async def run(self) -> None:
-        give_up_at = math.inf
+    async def run(self, reserves_slot: bool) -> None:
+        await self._changes.until(lambda: reserves_slot or self._playback.to_make)
+        give_up_at, patience = math.inf, (await self._context.codec()).resume_timeout
         while True:
             try:
                 await self._run_stream()
@@ -61,7 +68,7 @@ class Voice:
                 if not self.is_open or time.monotonic() > give_up_at:
                     raise
                 await self._changes.until(lambda: self._playback.to_make)
-                give_up_at = min(give_up_at, time.monotonic() + self._patience)
+                give_up_at = min(give_up_at, time.monotonic() + patience)
                 await asyncio.sleep(_RETRY)
 
     async def _run_stream(self) -> None:
@@ -85,6 +92,9 @@ class Voice:
             making.result()
 
     async def _make(self) -> None:
+        own = self._context.options
+        need = voice_need(self._name, own.voice, own.prompt)
+        self._model = (await self._context.route(need)).info
         try:
             async with contextlib.aclosing(self._chunks()) as chunks:
                 async for chunk in chunks:
@@ -96,7 +106,7 @@ class Voice:
         self._spoken = self._utterance.sent if self._utterance else 0
 
     def _chunks(self) -> AsyncGenerator[Chunk, None]:
-        context, model, text = self._context, self.model, self._text()
+        context, model, text = self._context, self._model, self._text()
         if model.kind == MODEL_KIND_DIALOGUE:
             return recite(context, text, model, self._call_id)
         return speak(
@@ -106,7 +116,7 @@ class Voice:
     async def _add(self, chunk: Chunk) -> None:
         if utterance := self._utterance:
             self._spoken = utterance.sent
-            is_dialogue = self.model.kind == MODEL_KIND_DIALOGUE
+            is_dialogue = self._model.kind == MODEL_KIND_DIALOGUE
             utterance.add(chunk.audio, chunk.text if is_dialogue else chunk.source)
             self._changes.notify()
             await self._changes.until(lambda: utterance.frames_left < _AHEAD)
@@ -119,9 +129,9 @@ class Voice:
             await self._changes.until(lambda: self._playback.to_make)
         self._utterance, self._spoken, utterance.is_being_made = utterance, utterance.sent, True
         # Pocket TTS waits for a whole sentence, so the first clause is given as a text of its own.
-        speech = self.model.speech
+        speech = self._model.speech
         cuts_clause = (
-            not utterance.sent and self.model.HasField("speech") and not speech.times_words
+            not utterance.sent and self._model.HasField("speech") and not speech.times_words
         )
 
         def has_more() -> bool:

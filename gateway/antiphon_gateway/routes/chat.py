@@ -50,10 +50,12 @@ async def chat(request: web.Request, backend: Backend) -> web.StreamResponse:
         voice, prompt = voice_name(query.get("voice_prompt")), query.get("text_prompt") or None
         _, persona = await backend.speaker(voice, prompt, _is_clients_default(voice, prompt))
         async with backend.session(**options, **persona) as session:
-            async for chunk in session.stream(microphone(), **backend.call):
-                await socket.send_bytes(_AUDIO + writer.write(chunk.audio))
-                if chunk.text:
-                    await socket.send_bytes(_TEXT + chunk.text.encode())
+            with backend.recording() as recording:
+                async for chunk in session.stream(microphone(), **backend.call):
+                    recording.add(chunk)
+                    await socket.send_bytes(_AUDIO + writer.write(chunk.audio))
+                    if chunk.text:
+                        await socket.send_bytes(_TEXT + chunk.text.encode())
 
     async def report(error: Error) -> None:
         await socket.send_bytes(_ERROR + str(error).encode(errors="replace"))

@@ -29,9 +29,11 @@ from antiphon_gateway.outcomes import recording_failure
 from antiphon_gateway.uploads import Upload
 
 _OPENAI_VOICES = {
-    "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage",
-    "shimmer", "verse",
+    "alloy", "ash", "ballad", "beacon", "bossa", "cedar", "cinder", "coral", "delta", "echo",
+    "fable", "gleam", "marin", "meridian", "nova", "onyx", "quartz", "ripple", "sage", "shida",
+    "shimmer", "stone", "tempo", "verse", "vesper", "willow",
 }  # fmt: skip
+_FORMAT_NAMES = {"ulaw": "mulaw", "pcmu": "mulaw", "pcma": "alaw"}  # as other APIs have them
 _EVENTS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store"}
 
 
@@ -100,7 +102,8 @@ async def speech(request: web.Request, backend: Backend) -> web.StreamResponse:
         raise InvalidInput("these text-to-speech models take no `instructions`; leave them out")
     backend = await backend.preferring(body.get("model"))
     voice = voice_for(body.get("voice"), (await backend.model("speak")).speech.voices)
-    form = choice(body, "response_format", *CONTENT_TYPES)
+    form = choice(body, "response_format", *CONTENT_TYPES, *_FORMAT_NAMES)
+    form = _FORMAT_NAMES.get(form, form)
     speed = number(body.get("speed"), "speed")
     if not 0.25 <= (speed := 1 if speed is None else speed) <= 4:
         raise InvalidInput("speed must be from 0.25 to 4")

@@ -9,6 +9,8 @@ from typing import Any
 from aiohttp import web
 
 from antiphon import AsyncCall, AsyncSession, Chunk, Error, Idle, Injection, InvalidInput, Word
+from antiphon.agents.loop import AgentOptions
+from antiphon.agents.observer import Observer
 from antiphon.audio.encoding import to_pcm16
 from antiphon.audio.files import AudioFile
 from antiphon.audio.source import AudioSource
@@ -19,7 +21,7 @@ from antiphon.results import Event
 from antiphon.transport.routing import LmInfo
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE, ModelKind
 from antiphon_gateway.backend import Backend, number, voice_name, voices_of
-from antiphon_gateway.errors import TooLarge
+from antiphon_gateway.errors import TooLarge, for_caller
 from antiphon_gateway.sockets import Socket, json_object, until_first_ends
 from antiphon_gateway.uploads import UPLOADS, Upload
 
@@ -31,10 +33,13 @@ async def model(_: web.Request, backend: Backend) -> web.StreamResponse:
     """Describes the first or the named model, lists them all, and gives the gateway's limits."""
     info = (await backend.services.info(backend.model_name)).lm
     models = await backend.services.models()
+    listed = [_describe(one, models) for one in models]
+    if backend.assistant:
+        listed.insert(0, await _describe_assistant(backend))
     return web.json_response(
         _describe(info, models)
         | {
-            "models": [_describe(one, models) for one in models],
+            "models": listed,
             "maxUpload": int(backend.settings.max_upload * 1e6),
             "maxText": LONGEST_SPEECH,
         }
@@ -56,6 +61,16 @@ def _describe(info: LmInfo, models: list[LmInfo]) -> dict[str, Any]:
         "listener": next(listeners, None) if is_two_way else None,
         "answerLag": max(0, info.output_delay - 1),
     }
+
+
+async def _describe_assistant(backend: Backend) -> dict[str, Any]:
+    """It is offered as one more model. If nothing can speak for it, a call will say so."""
+    speaker, settings = LmInfo(), backend.settings
+    with contextlib.suppress(Error):
+        speaker = await backend.services.find_voice()
+    name = (settings.agent or "").rpartition(":")[2] or settings.chat_model or "Assistant"
+    own = {"model": name, "kind": "agent", "takesPrompt": False, "answerLag": 0}
+    return _describe(speaker, []) | own
 
 
 async def live(request: web.Request, backend: Backend) -> web.StreamResponse:
@@ -86,6 +101,7 @@ class _Setup:
     prompt: str = ""
     listener: str = ""  # the speech-to-text model that writes down the caller's side
     text: str | None = None  # to speak, in a call that takes no audio
+    agent: bool = False  # whether the call is to the gateway's agent
     voice_bytes: int = 0  # of a recording or a stored voice, which is uploaded first
     file_bytes: int = 0  # of the call's audio, which is uploaded next
     voice_name: str = ""  # of each of those files, as telephone audio is known only by its name
@@ -100,7 +116,7 @@ class _Setup:
         return cls(**fields)
 
 
-class _LiveCall:
+class _LiveCall(Observer):
     """One call on the page's socket."""
 
     def __init__(self, request: web.Request, socket: Socket, backend: Backend) -> None:
@@ -109,6 +125,7 @@ class _LiveCall:
         self._blocks: asyncio.Queue[bytes | None] = asyncio.Queue(maxsize=1)  # None is the end
         self._conversation: AsyncCall | None = None
         self._unsaid: list[Injection] = []
+        self._problems: list[Error] = []  # that an agent's call has outlived, still to be sent
 
     async def serve(self) -> None:
         setup = _Setup.parse(await self._next_message())
@@ -120,13 +137,18 @@ class _LiveCall:
                 voice=voice or voice_name(setup.voice), prompt=setup.prompt or None
             ) as session,
         ):
-            if setup.text is None:
+            if setup.agent:
+                await self._talk_to_agent(session, file)
+            elif setup.text is None:
                 await self._hear(session, file, setup.listener)
             else:
                 await until_first_ends(
                     self._speak(session, setup.text), self._read(takes_audio=False)
                 )
         await self._send("done")
+
+    def on_error(self, error: Error) -> None:
+        self._problems.append(for_caller(error))
 
     async def _next_message(self) -> bytes | str:
         try:
@@ -154,8 +176,8 @@ class _LiveCall:
     async def _hear(self, session: AsyncSession, file: Upload | None, listener: str) -> None:
         """Runs a call that takes audio, from the page or from its upload."""
         info = await session.find_model("stream", self._backend.model_name)
-        rate = SAMPLE_RATE if file else number(self._query.get("rate"), "rate", int)
-        audio = self._file_audio(file, info) if file else self._page_audio()
+        pause = _TIME_TO_ANSWER if info.kind == MODEL_KIND_DIALOGUE else 0
+        audio, rate = self._audio(file, pause, in_real_time=info.output_codebooks > 0)
         if info.HasField("transcription"):
             call = self._transcribe(session, audio, rate)
         else:
@@ -164,6 +186,27 @@ class _LiveCall:
             )
             call = self._converse(self._conversation)
         await until_first_ends(call, self._read(takes_audio=not file))
+
+    async def _talk_to_agent(self, session: AsyncSession, file: Upload | None) -> None:
+        async def send(chunk: Chunk) -> None:
+            while self._problems:
+                await self._send("refused", message=str(self._problems.pop(0)))
+            await self._send_chunk(chunk, heard=_words(chunk.heard))
+
+        if not (assistant := (backend := self._backend).assistant):
+            raise InvalidInput("this gateway has no agent")
+        options = AgentOptions(id=backend.call_id, timeout=assistant.timeout)
+        audio, rate = self._audio(file, pause=0, in_real_time=True)
+        loop = session.agent_loop(assistant.agent, audio, rate, options, self)
+        await until_first_ends(backend.run_agent(loop, send), self._read(takes_audio=not file))
+
+    def _audio(
+        self, file: Upload | None, pause: float, in_real_time: bool
+    ) -> tuple[AsyncIterator[Any], int | None]:
+        """The call's audio, and its rate. `pause` is seconds of silence after a file."""
+        if file:
+            return self._file_audio(file, pause, in_real_time), SAMPLE_RATE
+        return self._page_audio(), number(self._query.get("rate"), "rate", int)
 
     async def _read(self, takes_audio: bool) -> None:
         """Acts on the page's messages until it hangs up. Text that is no command ends its audio."""
@@ -185,17 +228,17 @@ class _LiveCall:
         while (block := await self._blocks.get()) is not None:
             yield block
 
-    async def _file_audio(self, file: Upload, info: LmInfo) -> AsyncIterator[Samples]:
-        """An upload's frames: in real time if the model speaks, and otherwise as fast as it can."""
+    async def _file_audio(
+        self, file: Upload, pause: float, in_real_time: bool
+    ) -> AsyncIterator[Samples]:
         await file.check_duration(self._backend.settings.max_duration)
         clock = asyncio.get_running_loop().time
-        pause = _TIME_TO_ANSWER if info.kind == MODEL_KIND_DIALOGUE else 0
         seconds = await asyncio.to_thread(_duration, file)
         await self._send("ready", seconds=seconds and seconds + pause)
         start, sent = clock(), 0
         async with contextlib.aclosing(_frames(file, pause)) as frames:
             async for frame in frames:
-                if info.output_codebooks:
+                if in_real_time:
                     await asyncio.sleep(start + sent / FRAME_RATE - clock())
                 sent += 1
                 yield frame
@@ -214,9 +257,11 @@ class _LiveCall:
 
     async def _converse(self, call: AsyncCall) -> None:
         async with call:
-            async for chunk in call:
-                self._unsaid = [one for one in self._unsaid if not one.is_over]
-                await self._send_chunk(chunk, heard=_words(chunk.heard), unsaid=len(self._unsaid))
+            with self._backend.recording() as recording:
+                async for chunk in call:
+                    recording.add(chunk)
+                    self._unsaid = unsaid = [one for one in self._unsaid if not one.is_over]
+                    await self._send_chunk(chunk, heard=_words(chunk.heard), unsaid=len(unsaid))
 
     async def _speak(self, session: AsyncSession, text: str) -> None:
         chunks = session.speak(text, bulk=False, **self._backend.call)

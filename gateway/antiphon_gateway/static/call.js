@@ -20,7 +20,7 @@ const FALSE_START_FRAMES = 12; // a call that is refused within these has no aud
 export class Call {
   state = "connecting";
   error = null;
-  refusal = ""; // why the server would not say the last text
+  refusal = ""; // why the server would not say the last text, or the agent could not answer
   unsaid = 0; // texts that the model has yet to say
   isMuted = false;
   latency = null; // milliseconds
@@ -100,7 +100,7 @@ export class Call {
     const upload = source ? null : file;
     this.#result.uploadSize = upload && upload.size + (voiceFile?.size ?? 0);
     this.#socket = new LiveSocket({
-      query: { model: model.model, auth_id: token, rate: source?.rate ?? "" },
+      query: { model: kind.isAgent ? "" : model.model, auth_id: token, rate: source?.rate ?? "" },
       setup: {
         ...setup,
         voice_bytes: voiceFile?.size ?? 0,
@@ -150,6 +150,7 @@ export class Call {
         break;
       case "frame":
         this.#result.add(event);
+        if (this.request.kind.isAgent && event.heard.length) this.refusal = "";
         this.unsaid = event.unsaid ?? 0;
         if (event.index !== null) this.#noteAnswer(event.index);
         break;

@@ -31,7 +31,8 @@ function statusOf({ state, isStalled, request: { kind, file } }) {
 }
 
 function render() {
-  setText("problem", call?.isStalled ? STALLED : callProblem || serverProblem);
+  const agentProblem = call?.request.kind.isAgent ? call.refusal : "";
+  setText("problem", call?.isStalled ? STALLED : callProblem || agentProblem || serverProblem);
   const kind = chosenKind();
   if (!kind) return;
   const running = isRunning() ? call : null;

@@ -2,6 +2,15 @@
 import { megabytes } from "./files.js";
 
 const KINDS = {
+  agent: {
+    name: "agent",
+    start: "Talk",
+    result: "Conversation",
+    hint: "Talk as you would on the phone. The agent answers when you pause.",
+    hears: true,
+    speaks: true,
+    isAgent: true,
+  },
   dialogue: {
     name: "dialogue",
     start: "Talk",
@@ -75,7 +84,7 @@ function modelChoice(offered) {
 function choose(offered) {
   model = offered;
   const kind = chosenKind();
-  const isDemo = Object.hasOwn(DEMO_HINTS, model.model);
+  const isDemo = !kind.isAgent && Object.hasOwn(DEMO_HINTS, model.model);
   $("hint").textContent = isDemo ? DEMO_HINTS[model.model] : kind.hint;
   $("text").defaultValue = isDemo ? "3 1 4 1 5" : "Hello there. What would you like me to say?";
   $("prompt-limit").textContent = `Up to ${personaLimit()}.`;
@@ -112,6 +121,7 @@ export function readRequest() {
     voice: voiceFile ? "" : $("voice").value,
     prompt: model.takesPrompt ? $("prompt").value : "",
     listener: ($("listener").checked && model.listener) || "",
+    agent: Boolean(kind.isAgent),
     text: kind.hears ? null : $("text").value,
   };
   const problem = findProblem(setup, voiceFile);

@@ -62,6 +62,7 @@ class ServerStream(Inbox):
         self._unread = 0  # bytes
         self._last_progress = time.monotonic()
         self._checked_frames = 0
+        self._status = "CANCELLED"  # until it ends in another way
 
     def start(self, rpc: str, serve: Callable[["ServerStream"], Awaitable[None]]) -> None:
         self.task = asyncio.create_task(self._serve(rpc, serve))
@@ -69,6 +70,11 @@ class ServerStream(Inbox):
     def cancel(self) -> asyncio.Future[None]:
         self.task.cancel()
         return self.task
+
+    def hang_up(self) -> asyncio.Future[None]:
+        """As `cancel`, for a caller that has closed its call on purpose. That is a normal end."""
+        self._status = "OK"
+        return self.cancel()
 
     def put_frame(self, frame: Any) -> None:
         if self._room and frame.index == self.next_index:
@@ -234,7 +240,7 @@ class ServerStream(Inbox):
 
     async def _serve(self, rpc: str, serve: Callable[["ServerStream"], Awaitable[None]]) -> None:
         """Runs the stream, and then frees its slot, sends its status and logs its end."""
-        state, start, status = self.state, time.monotonic(), "CANCELLED"
+        state, start = self.state, time.monotonic()
         state.open_streams.add(self)
         current_call.set(self.call_id)
         try:
@@ -251,16 +257,16 @@ class ServerStream(Inbox):
                 if self.lease:
                     self.lease.release()
                     state.tell_neighbours()
-            status = "OK"
+            self._status = "OK"
             self._caller.end()
         except Error as error:
-            status = error.status.name
+            self._status = error.status.name
             log_failure(error, self.call_id, rpc)
             state.metrics.refusals.labels("busy").inc(isinstance(error, Busy))
             self._caller.end(error)
         finally:
             state.open_streams.discard(self)
-            state.metrics.streams.labels(rpc, status).inc()
+            state.metrics.streams.labels(rpc, status := self._status).inc()
             fields = {"call_id": self.call_id, "rpc": rpc, "status": status, "frames": self.frames}
             seconds = round(time.monotonic() - start, 3)
             fields |= {"model": state.model_name, "resumed": self.is_resumed, "seconds": seconds}

@@ -163,7 +163,7 @@ class Demultiplexer:
                 responses.end(Cancelled("the stream was cancelled"))
 
         if carried := self._streams.get(number):
-            carried.stream.cancel().add_done_callback(on_freed)
+            carried.stream.hang_up().add_done_callback(on_freed)
         elif confirm:  # it has ended, or its opening was never sent
             on_freed()
 

@@ -7,13 +7,14 @@ from antiphon import SAMPLE_RATE, TurnRule
 from antiphon.audio.samples import Encoding
 from antiphon.transport.routing import LmInfo
 from antiphon_gateway.routes.realtime.events import Json, Refusal, field, number_field, unsupported
+from antiphon_gateway.routes.realtime.output import Output
 
-_ENCODINGS: dict[str, Encoding] = {
+ENCODINGS: dict[str, Encoding] = {
     "audio/pcm": "pcm16",
     "audio/pcmu": "mulaw",
     "audio/pcma": "alaw",
 }
-_EAGERNESS_HEADS = {"high": 1, "medium": 2, "auto": 2, "low": 3}
+EAGERNESS_HEADS = {"high": 1, "medium": 2, "auto": 2, "low": 3}
 # Ignoring one of these, as other unknown fields are, could turn a caller's audio into noise.
 _BETA_FIELDS = (
     "input_audio_format",
@@ -33,13 +34,14 @@ class TurnDetection:
     silence: float = 0.5  # seconds
     eagerness: str = "auto"
     interrupts: bool = True
+    responds: bool = True  # to each turn, without being asked
 
     @classmethod
     def parse(cls, given: Json) -> Self:
         kind = field(given, "type", str, cls.type)
         if kind not in ("server_vad", "semantic_vad"):
             raise Refusal("turn detection must be server_vad or semantic_vad", param="type")
-        if (eagerness := field(given, "eagerness", str, cls.eagerness)) not in _EAGERNESS_HEADS:
+        if (eagerness := field(given, "eagerness", str, cls.eagerness)) not in EAGERNESS_HEADS:
             raise Refusal("`eagerness` must be low, medium, high or auto", param="eagerness")
         if given.get("idle_timeout_ms") is not None:
             raise unsupported("a silent caller is never prompted", "idle_timeout_ms")
@@ -49,6 +51,7 @@ class TurnDetection:
             number_field(given, "silence_duration_ms", 1000 * cls.silence, most=60_000) / 1000,
             eagerness,
             field(given, "interrupt_response", bool, cls.interrupts),
+            field(given, "create_response", bool, cls.responds),
         )
 
     def rule_for(self, stt: LmInfo) -> TurnRule | None:
@@ -57,10 +60,11 @@ class TurnDetection:
             return None
         if self.type == "server_vad":
             return TurnRule(threshold=1 - self.threshold, hold=self.silence)
-        return TurnRule(head=min(_EAGERNESS_HEADS[self.eagerness], stt.pause_heads - 1))
+        return TurnRule(head=min(EAGERNESS_HEADS[self.eagerness], stt.pause_heads - 1))
 
     def describe(self) -> Json:
-        shown = {"type": self.type, "create_response": True, "interrupt_response": self.interrupts}
+        shown: Json = {"type": self.type, "create_response": self.responds}
+        shown["interrupt_response"] = self.interrupts
         if self.type == "semantic_vad":
             return shown | {"eagerness": self.eagerness}
         return shown | {
@@ -75,7 +79,7 @@ class Config:
 
     type: str  # "realtime" or "transcription"
     model: str | None
-    instructions: str = ""
+    output: Output = Output()  # noqa: RUF009, as it is frozen
     voice: str | None = None
     input_encoding: Encoding = "pcm16"
     output_encoding: Encoding = "pcm16"
@@ -94,7 +98,7 @@ class Config:
         changes: dict[str, Any] = {
             "type": kind,
             "model": field(session, "model", str, "") or self.model,
-            "instructions": field(session, "instructions", str, self.instructions),
+            "output": self.output.updated(session),
             "input_encoding": _encoding(heard, self.input_encoding),
             "output_encoding": _encoding(spoken, self.output_encoding),
         }
@@ -112,14 +116,13 @@ class Config:
         if "turn_detection" in heard:
             is_off = heard["turn_detection"] is None
             changes["turn_detection"] = None if is_off else TurnDetection.parse(detection)
-        if kind == "realtime":
-            check_output(session)
-            if not field(detection, "create_response", bool, True):
-                raise unsupported("a duplex model decides when to speak", "create_response")
         return replace(self, **changes)
 
-    def describe(self, model: LmInfo | None, transcriber: LmInfo | None) -> Json:
-        """The session's object, with the names of the models that serve it."""
+    def describe(self, model: LmInfo | None, transcriber: LmInfo | None, is_directed: bool) -> Json:
+        """The session's object, with the names of the models that serve it.
+
+        Its instructions are shown only if they direct a model.
+        """
         heard = {
             "format": _format(self.input_encoding),
             "transcription": {"model": transcriber.model} if transcriber else None,
@@ -134,33 +137,25 @@ class Config:
             "type": self.type,
             "object": "realtime.session",
             "model": model.model if model else self.model,
-            "output_modalities": ["audio"],
-            "instructions": self.instructions if not model or model.HasField("personas") else "",
-            "tools": [],
+            "output_modalities": self.output.modalities,
+            "instructions": self.output.instructions if is_directed else "",
+            "tools": list(self.output.tools),
+            "tool_choice": self.output.tool_choice,
+            "max_output_tokens": self.output.max_tokens or "inf",
             "audio": {"input": heard, "output": spoken},
         }
-
-
-def check_output(asked: Json) -> None:
-    """Refuses a session's or a response's request for output that a duplex model cannot make."""
-    if field(asked, "tools", list, []):
-        raise unsupported("this model cannot call tools, though it can say a result", "tools")
-    if "audio" not in field(asked, "output_modalities", list, ["audio"]):
-        raise unsupported("this model always answers with audio", "output_modalities")
-    if field(field(asked, "audio", dict, {}), "output", dict, {}).get("speed") not in (None, 1):
-        raise unsupported("a live conversation has only one speed", "audio.output.speed")
 
 
 def _encoding(direction: Json, current: Encoding) -> Encoding:
     if not (given := field(direction, "format", dict, {})):
         return current
-    if not (encoding := _ENCODINGS.get(field(given, "type", str, "audio/pcm"))):
-        raise Refusal(f"the format must be one of {', '.join(_ENCODINGS)}", param="format.type")
+    if not (encoding := ENCODINGS.get(field(given, "type", str, "audio/pcm"))):
+        raise Refusal(f"the format must be one of {', '.join(ENCODINGS)}", param="format.type")
     if encoding == "pcm16" and given.get("rate") not in (None, SAMPLE_RATE):
         raise Refusal(f"the rate of audio/pcm must be {SAMPLE_RATE}", param="format.rate")
     return encoding
 
 
 def _format(encoding: Encoding) -> Json:
-    (name,) = (name for name, known in _ENCODINGS.items() if known == encoding)
+    (name,) = (name for name, known in ENCODINGS.items() if known == encoding)
     return {"type": name} | ({"rate": SAMPLE_RATE} if encoding == "pcm16" else {})

@@ -1,5 +1,6 @@
 """The events that the server sends, and the reading of those that a client sends."""
 
+import asyncio
 import os
 from collections import deque
 from typing import Any, TypeAlias, TypeVar
@@ -28,9 +29,11 @@ class Outbox:
     def __init__(self, socket: Socket) -> None:
         self._socket = socket
         self._events: deque[Json] = deque()
+        self._has_events = asyncio.Event()
 
     def add(self, type: str, **fields: Any) -> None:
         self._events.append({"type": type, "event_id": new_id("event")} | fields)
+        self._has_events.set()
 
     def error(self, error: Error, event_id: object = None) -> None:
         """`event_id` is that of the client's event that caused it."""
@@ -43,6 +46,13 @@ class Outbox:
     async def flush(self) -> None:
         while self._events:
             await self._socket.send_json(self._events.popleft())
+
+    async def keep_flushing(self) -> None:
+        """For events that follow neither an event of the client's nor a frame of the model's."""
+        while True:
+            await self._has_events.wait()
+            self._has_events.clear()
+            await self.flush()
 
 
 def new_id(prefix: str) -> str:

@@ -1,4 +1,7 @@
-"""The conversation's items. The model remembers only what it has heard and said, not these."""
+"""The conversation's items, which are a chat model's history. A duplex model has its own."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
 
 from antiphon_gateway.routes.realtime.events import (
     Json,
@@ -9,7 +12,11 @@ from antiphon_gateway.routes.realtime.events import (
     unsupported,
 )
 
-_MAX_ITEMS = 128  # older ones are forgotten
+# Milliseconds into an item's audio, each with how many characters have been heard by then.
+WordEnds: TypeAlias = list[tuple[int, int]]
+
+_MAX_ITEMS = 128  # older ones are forgotten, but for the first system messages
+_KEPT_SYSTEM_MESSAGES = 8
 _LONGEST_TEXT = 40_000  # characters in an item
 _LONGEST_ID = 256
 _TEXT_PARTS = {"user": "input_text", "system": "input_text", "assistant": "output_text"}
@@ -25,16 +32,26 @@ class Items:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._items: dict[str, Json] = {}
+        self._word_ends: dict[str, WordEnds] = {}  # of the items that were spoken
         self._unanswered: list[str] = []  # the client's, since it last asked for a response
 
     @property
     def last_id(self) -> str | None:
         return next(reversed(self._items), None)
 
-    def add(self, item: Json, previous_id: str | None) -> None:
-        self._items[item["id"]] = item
-        if len(self._items) > _MAX_ITEMS:
-            del self._items[next(iter(self._items))]
+    def __iter__(self) -> Iterator[Json]:
+        return iter(self._items.values())
+
+    def add(self, item: Json, previous_id: str | None, word_ends: WordEnds | None = None) -> None:
+        """Puts an item after another, or with None, first. `word_ends` may go on growing."""
+        items, ids = list(self), list(self._items)
+        items.insert(ids.index(previous_id) + 1 if previous_id else 0, item)
+        if len(items) > _MAX_ITEMS:
+            kept = [one for one in items if one.get("role") == "system"][:_KEPT_SYSTEM_MESSAGES]
+            items.remove(next(one for one in items if one not in kept))
+        self._items = {one["id"]: one for one in items}
+        known = self._word_ends | ({} if word_ends is None else {item["id"]: word_ends})
+        self._word_ends = {id: ends for id, ends in known.items() if id in self._items}
         self._outbox.add("conversation.item.added", item=item, previous_item_id=previous_id)
 
     def amend(self, item: Json) -> None:
@@ -45,12 +62,13 @@ class Items:
         self.amend(item)
         self._outbox.add("conversation.item.done", item=item)
 
-    def create(self, event: Json) -> None:
-        item = parse_item(event.get("item"))
+    def create(self, item: Json, previous_id: str) -> None:
+        """Adds a client's item: by default last, and after "root", first."""
         if item["id"] in self._items:
             raise Refusal("an item has this id already", "item_create_duplicate_item_id", "item.id")
-        previous_id = field(event, "previous_item_id", str, self.last_id or "root")
-        self.add(item, None if previous_id == "root" else previous_id)
+        # The id may be that of an item which has been forgotten, or is still being spoken.
+        after = previous_id if previous_id in self._items else self.last_id
+        self.add(item, None if previous_id == "root" else after)
         self.finish(item)
         self._unanswered = [*self._unanswered[-_MAX_ITEMS:], item["id"]]
 
@@ -64,6 +82,16 @@ class Items:
     def delete(self, event: Json) -> None:
         del self._items[item_id := self.find(event, "delete")["id"]]
         self._outbox.add("conversation.item.deleted", item_id=item_id)
+
+    def truncate(self, id: str, milliseconds: int) -> None:
+        """Shortens a spoken item's transcript to the words that its listener has heard."""
+        if ends := self._word_ends.get(id):
+            length = max((length for end, length in ends if end <= milliseconds), default=0)
+            (part,) = (item := self._items[id])["content"]
+            heard = part | {"transcript": part["transcript"][:length].rstrip()}
+            self.amend(item | {"content": [heard]})
+        fields = {"item_id": id, "content_index": 0, "audio_end_ms": milliseconds}
+        self._outbox.add("conversation.item.truncated", **fields)
 
     def find(self, event: Json, action: str) -> Json:
         if not (item := self._items.get(field(event, "item_id", str, ""))):
@@ -95,14 +123,9 @@ def parse_item(given: object) -> Json:
     return item
 
 
-def text_to_say(items: list[Json]) -> str:
-    """The tools' results at the end of the items, or else the last if it is the assistant's."""
-    if items and items[-1].get("role") == "assistant":
-        return str(items[-1]["content"][0]["text"])
-    results: list[str] = []
-    for item in items:
-        results = [*results, item["output"]] if "output" in item else []
-    return " ".join(results)
+def text_of(item: Json) -> str:
+    """A message's text, or the transcript of its audio."""
+    return " ".join(map(_text_of_part, item.get("content", [])))
 
 
 def _text_of_part(part: object) -> str:

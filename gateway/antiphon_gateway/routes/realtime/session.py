@@ -1,21 +1,21 @@
 """One Realtime socket: acts on each of the client's events."""
 
-import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
-from typing import Self
+from typing import Self, TypeAlias
 
 from antiphon import FRAME_RATE, InvalidInput, Mismatch
+from antiphon.agents.changes import Changes
 from antiphon.frames import Samples
-from antiphon.options import checked_injection
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.errors import for_caller
 from antiphon_gateway.intake import LARGEST_TEXT
 from antiphon_gateway.lines import LineReader
-from antiphon_gateway.routes.realtime.config import Config, check_output
-from antiphon_gateway.routes.realtime.conversation import Conversation
+from antiphon_gateway.routes.realtime.agent_conversation import AgentConversation
+from antiphon_gateway.routes.realtime.config import Config
+from antiphon_gateway.routes.realtime.duplex_conversation import DuplexConversation
 from antiphon_gateway.routes.realtime.events import (
     Json,
     Outbox,
@@ -25,20 +25,16 @@ from antiphon_gateway.routes.realtime.events import (
     unsupported,
 )
 from antiphon_gateway.routes.realtime.feed import FEED_LENGTH, CallerFrame, DeferredAction, Feed
-from antiphon_gateway.routes.realtime.items import Items, parse_item, text_to_say
+from antiphon_gateway.routes.realtime.items import Items
 from antiphon_gateway.routes.realtime.plan import Plan, make_plan, usual_type
-from antiphon_gateway.routes.realtime.responses import Request, Responses
+from antiphon_gateway.routes.realtime.requests import read_item, read_request
 from antiphon_gateway.routes.realtime.transcription import Transcription
 from antiphon_gateway.routes.realtime.turns import CallerTurns
 from antiphon_gateway.sockets import json_object, until_first_ends
 
+_Conversation: TypeAlias = AgentConversation | DuplexConversation
+
 _SHORTEST_COMMIT = 0.1  # seconds, as at OpenAI
-_LARGEST_METADATA = 16_000  # characters
-_CANNOT_READ = {
-    "type": "invalid_request_error",
-    "code": "unsupported_feature",
-    "message": "this model cannot read a typed message; it answers only speech",
-}
 
 log = logging.getLogger(__name__)
 
@@ -46,30 +42,47 @@ log = logging.getLogger(__name__)
 class RealtimeSession:
     """One client's session. It takes no slot until there is audio, or a response is asked for."""
 
-    def __init__(self, backend: Backend, outbox: Outbox, config: Config) -> None:
+    def __init__(
+        self, backend: Backend, outbox: Outbox, config: Config, parameters: Mapping[str, str]
+    ) -> None:
         self._backend, self._outbox, self._config = backend, outbox, config
+        self._parameters = parameters
         self._plan: Plan | None = None
         self._items, self._reader, self._feed = Items(outbox), LineReader(), Feed(FEED_LENGTH)
         self._turns = CallerTurns(outbox, self._items)
-        self._responses = Responses(outbox, self._items)
-        self._mode: asyncio.Future[Conversation | Transcription] = asyncio.Future()
+        self._mode: _Conversation | Transcription | None = None
+        self._changes = Changes()  # of the mode
+        self._has_input = False  # audio, or a request for a response
         self._buffer_start = 0.0  # seconds, at the last commit or clear
 
     @classmethod
-    async def create(cls, backend: Backend, outbox: Outbox, intent: str | None) -> Self:
-        name = backend.model_name
+    async def create(cls, backend: Backend, outbox: Outbox, query: Mapping[str, str]) -> Self:
+        name, intent = backend.model_name, query.get("intent")
         kind = "transcription" if intent == "transcription" else await usual_type(backend, name)
-        session = cls(backend := replace(backend, model_name=None), outbox, Config(kind, name))
+        backend = replace(backend, model_name=None)
+        session = cls(backend, outbox, Config(kind, name), query)
         with contextlib.suppress(InvalidInput):  # the client may yet choose among several models
             session._plan = await make_plan(backend, session._config)
         session._describe("session.created")
+        session._start_any_agent()
         return session
 
     async def run(self, messages: AsyncIterator[bytes | str]) -> None:
         async def run_calls() -> None:
-            await (await self._mode).run()
+            await self._changes.until(lambda: self._mode)
+            while (mode := self._mode) and await self._run_until_replaced(mode):
+                pass
 
         await until_first_ends(self._read(messages), run_calls())
+
+    async def _run_until_replaced(self, mode: _Conversation | Transcription) -> bool:
+        """Returns False if the mode ends by itself, as when an agent hangs up."""
+
+        async def until_replaced() -> None:
+            await self._changes.until(lambda: self._mode is not mode)
+
+        await until_first_ends(mode.run(), until_replaced())
+        return self._mode is not mode
 
     async def _read(self, messages: AsyncIterator[bytes | str]) -> None:
         await self._outbox.flush()
@@ -105,7 +118,8 @@ class RealtimeSession:
             case "response.cancel":
                 (await self._conversation()).cancel(field(event, "response_id", str, "") or None)
             case "conversation.item.create":
-                self._items.create(event)
+                item = read_item(event.get("item"), self._has_chat)
+                self._items.create(item, field(event, "previous_item_id", str, ""))
             case "conversation.item.retrieve":
                 self._items.retrieve(event)
             case "conversation.item.delete":
@@ -117,32 +131,56 @@ class RealtimeSession:
 
     async def _update(self, session: Json) -> None:
         config = self._config.updated(session)
-        if self._mode.done() and config.type != self._config.type:
+        if self._has_input and config.type != self._config.type:
             raise unsupported("a session's type is fixed once it has audio", "session.type")
         plan = await make_plan(self._backend, config)
-        if self._mode.done():
-            await self._mode.result().reconfigure(plan)
+        if (mode := self._mode) and isinstance(mode, _mode_for(plan)):
+            await mode.reconfigure(plan)
+        elif mode:
+            responses = mode.responses if isinstance(mode, _Conversation) else None
+            if responses and (responses.count or responses.is_awaited):
+                raise unsupported("who answers is fixed once there is a response", "session")
+            self._enter(plan)
         self._config, self._plan = config, plan
         self._describe("session.updated")
+        self._start_any_agent()
 
     def _describe(self, event: str) -> None:
-        models = (self._plan.model, self._plan.transcriber) if self._plan else (None, None)
-        shown = self._config.describe(*models)
+        shown = self._config.describe(None, None, is_directed=True)
+        if plan := self._plan:
+            shown = self._config.describe(plan.model, plan.transcriber, plan.follows_instructions)
         self._outbox.add(event, session={"id": self._backend.call_id} | shown)
 
-    async def _start(self) -> Conversation | Transcription:
-        if not self._mode.done():
-            plan = self._plan = self._plan or await make_plan(self._backend, self._config)
-            parts = (plan, self._feed, self._outbox, self._turns)
-            is_conversation = plan.config.type == "realtime"
-            self._mode.set_result(
-                Conversation(*parts, self._responses) if is_conversation else Transcription(*parts)
-            )
-        return self._mode.result()
+    @property
+    def _has_chat(self) -> bool:
+        assistant = self._backend.assistant
+        return bool(self._plan.chat if self._plan else assistant and assistant.chat)
 
-    async def _conversation(self) -> Conversation:
+    def _start_any_agent(self) -> None:
+        """The operator's agent may speak first."""
+        plan = None if self._mode else self._plan
+        if plan and plan.uses_agent_loop and plan.backend.assistant and not plan.chat:
+            self._enter(plan)
+
+    async def _start(self) -> _Conversation | Transcription:
+        self._plan = self._plan or await make_plan(self._backend, self._config)
+        self._has_input = True
+        return self._mode or self._enter(self._plan)
+
+    def _enter(self, plan: Plan) -> _Conversation | Transcription:
+        parts = (plan, self._feed, self._outbox, self._turns)
+        if plan.config.type == "transcription":
+            self._mode = Transcription(*parts)
+        elif plan.uses_agent_loop:
+            self._mode = AgentConversation(*parts, self._items, self._parameters)
+        else:
+            self._mode = DuplexConversation(*parts, self._items)
+        self._changes.notify()
+        return self._mode
+
+    async def _conversation(self) -> _Conversation:
         mode = await self._start() if self._config.type == "realtime" else None
-        if not isinstance(mode, Conversation):
+        if not isinstance(mode, _Conversation):
             raise unsupported("a transcription session has no responses", "type")
         return mode
 
@@ -157,37 +195,27 @@ class RealtimeSession:
             reason = f"the buffer has less than {1000 * _SHORTEST_COMMIT:g} ms of audio"
             raise Refusal(reason, "input_audio_buffer_commit_empty")
         self._buffer_start = action.seconds
-        if not self._mode.done():
+        if not self._mode:
             self._outbox.add("input_audio_buffer.cleared")
             return
         await self._put(self._reader.flush())
         await self._feed.put(action)
 
     async def _ask_for_response(self, event: Json) -> None:
-        check_output(asked := field(event, "response", dict, {}))
-        if len(str(metadata := field(asked, "metadata", dict, {}))) > _LARGEST_METADATA:
-            raise Refusal("the metadata is too large", param="response.metadata")
-        given = [parse_item(item) for item in field(asked, "input", list, [])]
-        instructions = field(asked, "instructions", str, "")
-        await self._conversation()
-        items = given or self._items.take_unanswered()
-        # LiveKit puts the session's instructions before a response's own.
-        text = text_to_say(items) or instructions.removeprefix(self._config.instructions)
-        text = text.strip() and checked_injection(text.strip())
-        # Frameworks open every call with a typed message, as a cue for the model to start.
-        is_typed = bool(items and items[-1].get("role") == "user" and self._responses.count)
-        detection = self._config.turn_detection
-        is_interruptible = bool(detection and detection.interrupts)
-        failure = _CANNOT_READ if is_typed and not text else None
-        request = Request(event.get("event_id"), metadata or None, text, is_interruptible, failure)
-        self._responses.ask(request)
+        conversation = await self._conversation()
+        conversation.responses.ask(read_request(event, self._config, self._items, self._has_chat))
         await self._feed.put(DeferredAction("respond"))
 
     async def _truncate(self, event: Json) -> None:
-        """The client has stopped playing the item. The model cannot forget it, but can stop."""
+        """The client has stopped playing the item. A duplex model can stop, but not forget."""
         item_id = self._items.find(event, "truncate")["id"]
         end = round(number_field(event, "audio_end_ms", 0, most=1e9))
-        if self._responses.is_speaking(item_id):
-            (await self._conversation()).cancel()
-        fields = {"item_id": item_id, "content_index": 0, "audio_end_ms": end}
-        self._outbox.add("conversation.item.truncated", **fields)
+        if isinstance(self._mode, _Conversation) and self._mode.responses.is_speaking(item_id):
+            self._mode.cancel()
+        self._items.truncate(item_id, end)
+
+
+def _mode_for(plan: Plan) -> type:
+    if plan.config.type == "transcription":
+        return Transcription
+    return AgentConversation if plan.uses_agent_loop else DuplexConversation

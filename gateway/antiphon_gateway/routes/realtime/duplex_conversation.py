@@ -1,10 +1,11 @@
-"""A conversation session: a duplex model, which listens and speaks at once, as turns."""
+"""A conversation session with a duplex model, which listens and speaks at once, as turns."""
 
 import asyncio
 import contextlib
 import time
 from collections import deque
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from antiphon.audio.output import OutputFormat
 from antiphon.calls.feeder import STALL
 from antiphon.frames import Samples, frames_covering
 from antiphon_gateway.lines import SPEECH_GAP, is_speech
+from antiphon_gateway.recording import CallRecording
+from antiphon_gateway.routes.realtime.duplex_responses import PATIENCE, DuplexResponses
 from antiphon_gateway.routes.realtime.events import Outbox, unsupported
 from antiphon_gateway.routes.realtime.feed import END_CALL, CallerFrame, DeferredAction, Feed
+from antiphon_gateway.routes.realtime.items import Items
 from antiphon_gateway.routes.realtime.listening import Listening
 from antiphon_gateway.routes.realtime.plan import Plan
-from antiphon_gateway.routes.realtime.responses import PATIENCE, Responses
 from antiphon_gateway.routes.realtime.suppression import Suppression
 from antiphon_gateway.routes.realtime.turns import CallerTurns
 
@@ -54,15 +57,15 @@ class _Pace:
             self._grace = 0
 
 
-class Conversation:
+class DuplexConversation:
     """Runs one call after another, as an idle timeout or a finished translation ends one."""
 
     def __init__(
-        self, plan: Plan, feed: Feed, outbox: Outbox, turns: CallerTurns, responses: Responses
+        self, plan: Plan, feed: Feed, outbox: Outbox, turns: CallerTurns, items: Items
     ) -> None:
         self._plan, self._feed, self._outbox = plan, feed, outbox
-        self._turns, self._responses = turns, responses
-        responses.output = OutputFormat(encoding=plan.config.output_encoding)
+        self._turns, self.responses = turns, DuplexResponses(outbox, items)
+        self.responses.format = OutputFormat(encoding=plan.config.output_encoding)
         # The actions, and the end of each unanswered frame, in seconds of the client's audio.
         self._in_flight: deque[float | DeferredAction] = deque()
         self._seconds = 0.0  # of the client's audio that has been answered
@@ -73,33 +76,36 @@ class Conversation:
 
     async def reconfigure(self, plan: Plan) -> None:
         is_another_call = plan.fixed != self._plan.fixed
-        if is_another_call and self._responses.has_spoken:
+        if is_another_call and self.responses.has_spoken:
             reason = "the model, persona and transcription are fixed once the model has spoken"
             raise unsupported(reason, "session")
         if plan.config.output_encoding != self._plan.config.output_encoding:
-            self._responses.output = OutputFormat(encoding=plan.config.output_encoding)
+            self.responses.format = OutputFormat(encoding=plan.config.output_encoding)
         self._plan = self._listening.plan = plan
         if is_another_call:
             await self._feed.put(END_CALL)
 
     def cancel(self, response_id: str | None = None) -> None:
-        was_speaking = self._responses.is_speaking() or self._responses.is_awaited
-        self._responses.cancel(response_id)
+        was_speaking = self.responses.is_speaking() or self.responses.is_awaited
+        self.responses.cancel(response_id)
         if self._call and was_speaking:
             is_talked_over = self._listening.frames_since_talk <= _RECENT_TALK
             self._suppression = Suppression(self._call, self._frames_sent, is_talked_over)
-            self._suppression.is_released |= self._responses.is_awaited
+            self._suppression.is_released |= self.responses.is_awaited
 
     async def run(self) -> None:
-        while True:
-            is_owed = self._in_flight or (self._responses.is_awaited and self._feed.empty())
-            if (first := None if is_owed else await self._feed.get()) != END_CALL:
-                with contextlib.suppress(Idle):  # the services have freed the slots
-                    await self._converse(first)
-                self._end_call()
-                await self._outbox.flush()
+        with self._plan.backend.recording() as recording:
+            while True:
+                is_owed = self._in_flight or (self.responses.is_awaited and self._feed.empty())
+                if (first := None if is_owed else await self._feed.get()) != END_CALL:
+                    with contextlib.suppress(Idle):  # the services have freed the slots
+                        await self._converse(first, recording)
+                    self._end_call()
+                    await self._outbox.flush()
 
-    async def _converse(self, first: CallerFrame | DeferredAction | None) -> None:
+    async def _converse(
+        self, first: CallerFrame | DeferredAction | None, recording: CallRecording
+    ) -> None:
         plan, stt = self._plan, self._plan.transcriber
         detection = plan.config.turn_detection
         self._listening = Listening(self._turns, plan)
@@ -112,6 +118,8 @@ class Conversation:
             )
             async for chunk in call:
                 self._hear(chunk, call)
+                is_dropped = self._suppression is not None
+                recording.add(replace(chunk, audio=_SILENCE, text="") if is_dropped else chunk)
                 await self._outbox.flush()
 
     def _hear(self, chunk: Chunk, call: AsyncCall) -> None:
@@ -124,7 +132,7 @@ class Conversation:
         self._listening.push(chunk, self._seconds)
         if not (self._suppression and self._suppression.lasts_through(chunk, self._frames_sent)):
             self._suppression = None
-            self._responses.push(chunk, call)
+            self.responses.push(chunk, call)
         if is_speech(chunk):
             self._last_activity = max(self._last_activity, chunk.index)
 
@@ -134,13 +142,13 @@ class Conversation:
         elif action.kind == "clear":
             self._turns.clear(action.seconds)
         else:
-            self._responses.release()
+            self.responses.release()
 
     def _end_call(self) -> None:
         if self._turns.is_open and self._plan.config.turn_detection:
             self._turns.commit(self._seconds)
         self._listening.settle()
-        self._responses.end()
+        self.responses.end()
         self._in_flight = deque(
             action for action in self._in_flight if isinstance(action, DeferredAction)
         )
@@ -164,7 +172,7 @@ class Conversation:
             else:
                 if item:
                     seconds, self._last_activity = item.seconds, self._frames_sent
-                elif pace.supplied >= _LONGEST_MONOLOGUE and not self._responses.is_awaited:
+                elif pace.supplied >= _LONGEST_MONOLOGUE and not self.responses.is_awaited:
                     break
                 pace.count_frame(is_supplied=item is None)
                 self._frames_sent += 1
@@ -183,7 +191,7 @@ class Conversation:
         if not self._feed.empty():
             return self._feed.get_nowait()
         is_quiet = self._frames_sent - self._last_activity >= _QUIET_FRAMES
-        may_rest = is_quiet and not self._responses.is_awaited
+        may_rest = is_quiet and not self.responses.is_awaited
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None if may_rest else silence_at - time.monotonic()):
                 return await self._feed.get()

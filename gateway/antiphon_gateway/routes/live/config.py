@@ -1,0 +1,52 @@
+"""A Live session's settings, as `session.start` gives them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from antiphon import SAMPLE_RATE, TurnRule
+from antiphon.audio.samples import TELEPHONE_RATE, Encoding
+from antiphon_gateway.routes.realtime.config import ENCODINGS
+from antiphon_gateway.routes.realtime.events import Json, Refusal, field, unsupported
+
+_HOLDS = {"high": 0.16, "medium": TurnRule.hold, "low": 0.8}  # seconds, for each eagerness
+
+
+@dataclass(frozen=True)
+class LiveConfig:
+    model: str
+    voice: object
+    format: str
+    rate: int  # Hz, in both directions
+    turns: TurnRule
+
+    @classmethod
+    def parse(cls, session: Json) -> Self:
+        check_delegation(session)
+        if session.get("store"):
+            raise unsupported("sessions are not stored for clients", "session.store")
+        audio = field(session, "audio", dict, {})
+        given = field(audio, "format", dict, {})
+        if (format := field(given, "type", str, "audio/pcm")) not in ENCODINGS:
+            raise Refusal(f"the format must be one of {', '.join(ENCODINGS)}", param="format.type")
+        rates = [SAMPLE_RATE, 16_000] if format == "audio/pcm" else [TELEPHONE_RATE]
+        if (rate := given.get("rate") or rates[0]) not in rates:
+            known = " or ".join(map(str, rates))
+            raise Refusal(f"the rate of {format} must be {known}", param="format.rate")
+        if (eagerness := field(session, "speech_eagerness", str, "medium")) not in _HOLDS:
+            raise Refusal("the eagerness must be low, medium or high", param="speech_eagerness")
+        voice, rule = (
+            field(audio, "output", dict, {}).get("voice"),
+            TurnRule(hold=_HOLDS[eagerness]),
+        )
+        return cls(field(session, "model", str, ""), voice, format, int(rate), rule)
+
+    @property
+    def encoding(self) -> Encoding:
+        return ENCODINGS[self.format]
+
+
+def check_delegation(session: Json) -> None:
+    if field(field(session, "delegation", dict, {}), "type", str, "client") != "client":
+        raise unsupported("work can be delegated only to the client", "session.delegation")
+    if session.get("triggers"):
+        raise unsupported("triggers are not served", "session.triggers")

@@ -1,0 +1,54 @@
+"""`/twilio`: a telephone call, as Twilio's bidirectional Media Streams carry it."""
+
+import asyncio
+import logging
+from typing import Any
+
+from aiohttp import web
+
+from antiphon import Idle, InvalidInput
+from antiphon_gateway.access import AccessPolicy, token_of
+from antiphon_gateway.backend import Backend
+from antiphon_gateway.routes.twilio.account import check_signature
+from antiphon_gateway.routes.twilio.call import TwilioCall, object_in
+from antiphon_gateway.sockets import Socket, json_object
+
+START_TIMEOUT = 10.0  # seconds; until `start` brings the token, the caller may be anyone
+_LARGEST_MESSAGE = 1 << 18  # bytes; Twilio's hold 20 ms of audio
+_FORMAT = {"encoding": "audio/x-mulaw", "sampleRate": 8000, "channels": 1}
+
+log = logging.getLogger(__name__)
+
+
+async def media_stream(request: web.Request, backend: Backend) -> web.StreamResponse:
+    if auth_token := backend.settings.twilio_auth_token:
+        check_signature(request, auth_token)
+    socket = Socket(max_message=_LARGEST_MESSAGE)
+
+    async def serve() -> None:
+        start = await _read_start(socket)
+        parameters = object_in(start, "customParameters")
+        if not all(isinstance(value, str) for value in parameters.values()):
+            raise InvalidInput("each custom parameter must be a string")
+        AccessPolicy(backend.settings).check_token(parameters.pop("token", "") or token_of(request))
+        if object_in(start, "mediaFormat").items() - _FORMAT.items():
+            raise InvalidInput("the audio must be mono mu-law at 8,000 Hz")
+        if not isinstance(start.get("streamSid"), str):
+            raise InvalidInput("`start` must have a streamSid")
+        log.info("Twilio's call %.64s started", start.get("callSid"))
+        await TwilioCall(socket, backend, start, parameters).run()
+
+    return await socket.run(request, serve)
+
+
+async def _read_start(socket: Socket) -> dict[str, Any]:
+    events = (json_object(message) async for message in socket.messages())
+    try:
+        async with asyncio.timeout(START_TIMEOUT):
+            while (event := await anext(events)).get("event") == "connected":
+                pass
+    except TimeoutError:
+        raise Idle(f"no `start` came in {START_TIMEOUT:g} s") from None
+    if event.get("event") != "start":
+        raise InvalidInput("the stream must begin with `start`")
+    return {"streamSid": event.get("streamSid")} | object_in(event, "start")
