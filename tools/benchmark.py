@@ -16,6 +16,7 @@ from antiphon.options import Precision
 from antiphon_cli.checkpoints.random_model import kept_checkpoint
 from peers import (
     admission,
+    agent_latency,
     codec_rounding,
     kyutai_tts,
     llama_cpp,
@@ -170,6 +171,7 @@ def main() -> None:
         "long-file-words": long_file.report_words,
         "one-recording": lambda: one_recording.report(options.models, given("audio")),
         "admission": lambda: admission.report(options.models),
+        "agent": agent_latency.report,
         "transport": transport.report,
         "rounding": lambda: rounding.report(options.text_model),
         "codec-rounding": codec_rounding.report,

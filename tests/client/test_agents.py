@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import re
 import sys
 
 import numpy as np
@@ -88,7 +89,8 @@ async def test_real_words_stop_the_agent_and_it_learns_what_was_heard(running, s
     cut, answer = agent.speeches
     assert cut.interrupted and cut.heard in ("one two", "one two three")
     assert answer == Speech("nine zero", False)
-    assert digits_in(caller.audio, stt) == caller.text == f"{cut.heard} nine zero"
+    assert caller.text == f"{cut.heard} nine zero"
+    assert re.fullmatch(rf"{cut.heard}( \w+)? nine zero", digits_in(caller.audio, stt))
     first = agent.call.transcript[0]
     assert (first.text, first.interrupted) == (cut.heard, True)
 

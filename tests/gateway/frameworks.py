@@ -52,11 +52,29 @@ def test_pipecat_transcribes(drive, kind, frames):
     assert got["TranscriptionFrame"] == ["".join(got["InterimTranscriptionFrame"])] == [SAID]
 
 
-def test_a_livekit_agent_greets_and_holds_a_conversation(drive, running):
+def test_a_livekit_agent_holds_a_conversation(drive, running):
     got, reply = drive(LIVEKIT, "livekit_realtime.py", "conversation", frames=clip())
-    said = [["assistant", "seven two"], ["user", SAID], ["assistant", SAID]]
+    said = [["user", SAID], ["assistant", SAID]]
     assert got == {"said": said, "errors": []}
-    assert words_in(reply, "pcm16", running("demo-stt")).endswith(SAID)
+    assert words_in(reply, "pcm16", running("demo-stt")) == SAID
+
+
+@pytest.mark.parametrize("kind", ["tool_call", "delegation"])
+def test_pipecat_has_an_order_looked_up(drive, assistant, running, kind):
+    got, reply = drive(PIPECAT, "pipecat_clients.py", kind, frames=clip(), url=assistant)
+    assert not got.get("ErrorFrame")
+    assert SAID in got["orders" if kind == "tool_call" else "requests"][-1]
+    assert words_in(reply, "pcm16", running("demo-stt")) == "eight two five"
+
+
+@pytest.mark.parametrize("kind", ["tool_call", "delegation"])
+def test_livekit_has_an_order_looked_up(drive, assistant, running, kind):
+    got, reply = drive(LIVEKIT, "livekit_realtime.py", kind, frames=clip(), url=assistant)
+    *heard, answer = [text.strip() for _, text in got["said"]]
+    assert (" ".join(heard), answer, got["errors"]) == (SAID, "eight two five", [])
+    (order,) = got["orders"]
+    assert order == SAID or kind == "delegation"
+    assert words_in(reply, "pcm16", running("demo-stt")) == "eight two five"
 
 
 def test_livekit_transcribes(drive):

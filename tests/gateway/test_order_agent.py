@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hmac
 import json
+import re
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs
@@ -113,8 +114,10 @@ def test_twilio_is_told_to_clear_what_was_talked_over_and_the_call_is_recorded(
         "two seven one",
         SECOND,
     )
-    left, right = (digits_in(side, running("demo-stt")) for side in soundfile.read(audio)[0].T)
-    assert (left, right) == (question["text"], f"{greeting['text']} {SECOND}")
+    sides = np.pad(soundfile.read(audio)[0].T, [(0, 0), (9600, 0)])
+    left, right = (digits_in(side, running("demo-stt")) for side in sides)
+    assert left == question["text"]
+    assert re.fullmatch(rf"{greeting['text']}( \w+)? {SECOND}", right), "a word may be cut"
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (records, transcript, audio)]
     assert modes == [0o700, 0o600, 0o600]
 

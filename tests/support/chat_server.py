@@ -37,6 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._delta(content="one two. ")
         elif text == "garble":
             self.wfile.write(b"data: [1]\n\n")
+        elif role == "system":  # a framework's cue to open the call
+            self._finish("stop")
         elif tools and role == "user":
             name, arguments = tools[0]["function"]["name"], json.dumps({"order": text})
             self._delta(tool_calls=[{"index": 0, "id": "call_1", "function": {"name": name}}])

@@ -11,9 +11,10 @@ import wave
 from pathlib import Path
 
 from livekit import rtc
-from livekit.agents import Agent, AgentSession, stt, utils
+from livekit.agents import Agent, AgentSession, function_tool, stt, utils
 from livekit.agents.voice import io
 from livekit.plugins import openai
+from livekit.plugins.openai.realtime.gpt_live_model import GPTLiveModel
 
 
 class Microphone(io.AudioInput):
@@ -55,15 +56,42 @@ class Speaker(io.AudioOutput):
 
 async def conversation(url, path):
     model = openai.realtime.RealtimeModel(base_url=url, api_key="any")
+    return await talk(model, Agent(instructions="Be brief."), path)
+
+
+async def tool_call(url, path):
+    @function_tool
+    async def look_up(order: str):
+        """Finds an order."""
+        orders.append(order)
+        return "eight two five"
+
+    model, orders = openai.realtime.RealtimeModel(base_url=url, api_key="any"), []
+    return await talk(model, Agent(instructions="Hi.", tools=[look_up]), path) | {"orders": orders}
+
+
+async def delegation(url, path):
+    class Clerk(Agent):
+        async def on_enter(self):
+            def answer(work):
+                orders.append(work.id)
+                self.duplex_session.append_commentary("eight two five", delegation_id=work.id)
+
+            self.duplex_session.on("delegation_created", answer)
+
+    model, orders = GPTLiveModel(base_url=url, api_key="any", delegation="client"), []
+    return await talk(model, Clerk(instructions="Be brief."), path) | {"orders": orders}
+
+
+async def talk(model, agent, path):
     session = AgentSession(llm=model, vad=None, turn_handling={"turn_detection": "realtime_llm"})
     session.input.audio, session.output.audio = microphone, speaker = Microphone(path), Speaker()
     added, errors = asyncio.Queue(), []
     session.on("conversation_item_added", lambda event: added.put_nowait(event.item))
     session.on("error", lambda event: errors.append(str(event.error)))
-    await session.start(Agent(instructions="Be brief."), record=False)
-    await session.generate_reply(instructions="seven two")
+    await session.start(agent, record=False)
     microphone.is_on, said = True, []
-    while len(said) < 3:
+    while not said or said[-1][0] == "user":
         if (item := await added.get()).type == "message":
             said.append([item.role, item.text_content])
     await session.aclose()
@@ -85,7 +113,7 @@ async def transcription(url, path):
 
 
 async def main(kind, url, path):
-    run = {"conversation": conversation, "transcription": transcription}[kind]
+    run = {run.__name__: run for run in (conversation, tool_call, delegation, transcription)}[kind]
     async with utils.http_context.open(), asyncio.timeout(90):
         print(json.dumps(await run(f"{url}/v1", path)))
 

@@ -1,4 +1,4 @@
-"""Runs one of Pipecat's OpenAI Realtime services in a pipeline, in their own environment.
+"""Runs one of Pipecat's OpenAI Realtime or Live services in a pipeline, in their own environment.
 
 It prints what the pipeline got as JSON, and writes the reply's PCM16 beside the caller's file.
 """
@@ -10,14 +10,24 @@ import wave
 from collections import defaultdict
 from pathlib import Path
 
+from pipecat.adapters.llm.schemas.function_schema import FunctionSchema
+from pipecat.adapters.llm.schemas.tools_schema import ToolsSchema
 from pipecat.frames import frames
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineParams, PipelineWorker
 from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.processors.aggregators.llm_response_universal import (
+    LLMContextAggregatorPair,
+    LLMUserAggregatorParams,
+)
 from pipecat.processors.frame_processor import FrameProcessor
+from pipecat.services.llm_service import LLMService
+from pipecat.services.openai.live.llm import ClientDelegation, OpenAILiveLLMService
 from pipecat.services.openai.realtime import events
 from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
 from pipecat.services.openai.stt import OpenAIRealtimeSTTService
+from pipecat.turns.user_turn_strategies import ExternalUserTurnStrategies
+from pipecat.workers.llm.backend_llm_worker import SPOKEN_MARK, BackendLLMWorker
 from pipecat.workers.runner import WorkerRunner
 
 got, reply = defaultdict(list), bytearray()
@@ -34,7 +44,7 @@ class Tap(FrameProcessor):
         await super().process_frame(frame, direction)
         if direction.name == self._from_service:
             got[type(frame).__name__].append(getattr(frame, "text", getattr(frame, "error", "")))
-            if isinstance(frame, frames.TTSAudioRawFrame):
+            if isinstance(frame, frames.OutputAudioRawFrame):
                 reply.extend(frame.audio)
         await self.push_frame(frame, direction)
 
@@ -59,10 +69,56 @@ def own_turns(url):
     return service, [], [frames.VADUserStoppedSpeakingFrame()], "TranscriptionFrame"
 
 
+def tool_call(url):
+    async def look_up(call):
+        got["orders"].append(call.arguments["order"])
+        await call.result_callback("eight two five")
+
+    service = OpenAIRealtimeLLMService(api_key="any", base_url=url)
+    service.register_function("look_up", look_up)
+    tools = ToolsSchema([FunctionSchema("look_up", "Finds an order.", {"order": {}}, [])])
+    context = LLMContext([], tools, "auto")
+    return service, [frames.LLMContextFrame(context)], [], "TTSStoppedFrame"
+
+
+class Clerk(LLMService):
+    """The application's own model, to which work is delegated."""
+
+    async def process_frame(self, frame, direction):
+        await super().process_frame(frame, direction)
+        if not isinstance(frame, frames.LLMContextFrame):
+            await self.push_frame(frame, direction)
+            return
+        got["requests"].append(frame.context.get_messages()[-1]["content"])
+        await self.push_frame(frames.LLMFullResponseStartFrame())
+        await self.push_frame(frames.LLMTextFrame(f"{SPOKEN_MARK} eight two five"))
+        await self.push_frame(frames.LLMFullResponseEndFrame())
+
+
+def delegation(url):
+    url, backend = url.replace("realtime", "live/sessions"), BackendLLMWorker(llm=Clerk())
+    service = OpenAILiveLLMService(
+        api_key="any", base_url=url, delegation=ClientDelegation(backend)
+    )
+    return service, [frames.LLMContextFrame(LLMContext())], [], "TTSStoppedFrame"
+
+
 async def main(kind, url, path):
-    kinds = {run.__name__: run for run in (conversation, server_turns, own_turns)}
+    kinds = {
+        run.__name__: run for run in (conversation, server_turns, own_turns, tool_call, delegation)
+    }
     service, before, after, last = kinds[kind](f"{url}/v1/realtime")
-    pipeline = Pipeline([Tap("UPSTREAM"), service, Tap("DOWNSTREAM")])
+    processors = [Tap("UPSTREAM"), service, Tap("DOWNSTREAM")]
+    if kind == "tool_call":  # its result gets back to the service through the context
+        turns = LLMUserAggregatorParams(user_turn_strategies=ExternalUserTurnStrategies())
+        pair = LLMContextAggregatorPair(before[0].context, user_params=turns)
+        processors = [pair.user(), *processors, pair.assistant()]
+    pipeline = Pipeline(processors)
+    is_ready = asyncio.Event()
+    if kind == "delegation":  # which drops any audio before this
+        service.add_event_handler("on_session_started", lambda *_: is_ready.set())
+    else:
+        is_ready.set()
     rates = PipelineParams(audio_in_sample_rate=24_000)
     worker = PipelineWorker(pipeline, params=rates, enable_rtvi=False)
 
@@ -70,6 +126,7 @@ async def main(kind, url, path):
         while not got["StartFrame"]:
             await asyncio.sleep(0.02)
         await worker.queue_frames(before)
+        await is_ready.wait()
         with wave.open(path) as file:
             while data := file.readframes(480):
                 await worker.queue_frame(frames.InputAudioRawFrame(data, 24_000, 1))

@@ -16,7 +16,7 @@ from antiphon.results import Event, TurnEnd, Word
 # In English and French, which are the languages of Kyutai's speech-to-text models.
 _HESITATION = re.compile(r"u+[hm]+|e+r+m*|a+h+|o+h+|h*m+|euh|hum|huh|")
 _BACKCHANNEL = re.compile(r"uhhuh|m+h+m+|aha|ye[ap]h?|yup|ok(ay)?|(al)?right|sure|ouais|daccord")
-_ECHO_DELAY = (-0.5, 0.7)  # seconds from when a word counts as heard to when its echo starts
+_ECHO_DELAY = (-0.7, 0.5)  # seconds from when a word counts as heard to when its echo starts
 
 
 class TurnTaking:

@@ -11,7 +11,7 @@ from antiphon.frames import FRAME_SAMPLES, Samples, frames_covering
 
 _QUIET = 10 ** (-55 / 10)  # mean square; full scale is 1
 _LETTER_SECONDS = 0.06  # at a usual pace, with a space counted as a letter
-_HEARD_AFTER = 2  # frames of a word
+_LONG_WORD = 5  # frames, after which a word counts as heard even if it has not ended
 _FINISHING = 2  # frames for which a pause waits for the end of a word
 _LONGEST_REWIND, _BLIND_REWIND = 12, 3  # frames: to a word's start, and if none is known
 _TAIL = 2  # frames of silence that are kept after the last word
@@ -93,10 +93,15 @@ class Utterance:
     def take_heard(self) -> str:
         """The text that has been heard since this was last asked."""
         is_whole, text = self.is_made and not (self.frames_left or self.refusal), ""
-        while self._words and (is_whole or self._words[0].frame + _HEARD_AFTER <= self._position):
+        while self._words and (is_whole or self._has_played(self._words[0].frame)):
             text += self._words.popleft().text
         self.heard += (text := text if self.heard else text.lstrip())
         return text
+
+    def _has_played(self, start: int) -> bool:
+        """Whether the word that starts at this frame has been heard."""
+        played = range(start + 2, self._position + 1)
+        return self._position - start >= _LONG_WORD or not self._breaks.isdisjoint(played)
 
     def _add_words(self, text: str) -> None:
         """Pocket TTS says only where a sentence starts, so its words are put at a usual pace."""
