@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import numpy as np
+import requests
 
 from antiphon_gateway.routes.realtime.history import messages_of
 from callers import quiet, spoken
@@ -146,3 +147,10 @@ def test_a_tools_result_follows_its_call_or_else_is_told_later():
     assert [one["id"] for one in asking["tool_calls"]] == ["a", "b"]
     assert ("no result yet" in first["content"], second["content"]) == (True, "B")
     assert (user["content"], late["role"], late["content"][-2]) == ("Well?", "user", "A")
+
+
+def test_speech_comes_as_telephone_audio_too(assistant, running):
+    body = {"input": "4 2 7", "response_format": "mulaw"}
+    response = requests.post(f"{assistant}/v1/audio/speech", json=body)
+    assert response.headers["Content-Type"] == "audio/basic"
+    assert words_in(response.content, "mulaw", running("demo-stt")) == "four two seven"

@@ -104,6 +104,15 @@ def test_a_conversation_has_both_sides_and_outlives_its_server(visit, running):
         tab.photograph("lost")
 
 
+def test_the_gateways_agent_is_offered_first_and_answers(visit, assistant):
+    tab = visit(assistant)
+    expect(tab.page.get_by_role("radio", name="tiny")).to_be_checked()
+    tab.start("Talk")
+    expect(tab.log.locator("p")).to_have_text([SAID, "five one four one three"])
+    tab.button("Stop").click()
+    expect(tab.status).to_have_text("Done")
+
+
 def test_a_blocked_microphone_a_bad_file_and_a_full_server_are_explained(visit, web, running):
     tab = visit(web("demo-stt"), may_record=False, width=360)
     tab.button("Dictate").click()
