@@ -1,16 +1,18 @@
+# export ANTIPHON_SERVICE_TOKEN=$(openssl rand -hex 32)
+# antiphon keys add me --keys deploy/keys/keys.json
 # docker compose -f deploy/compose.yaml up --build --scale lm=2
-# Then open http://localhost:8998. Set ANTIPHON_MODEL for another model than the demo.
+# Then open http://localhost:8998, and give it that key. ANTIPHON_MODEL names another model.
 name: antiphon
 
 x-antiphon: &antiphon
   # No `image`: each service gets its own tag for the same layers, as parallel builds of one collide.
   build: {context: .., dockerfile: deploy/Dockerfile, target: cpu}
-  environment:
+  environment: &environment
     ANTIPHON_MODEL: ${ANTIPHON_MODEL:-demo}
     ANTIPHON_CODEC: codec:50051
     ANTIPHON_LM: lm:50052
     ANTIPHON_METRICS_PORT: "9090"
-    ANTIPHON_TOKEN:
+    ANTIPHON_TOKEN: ${ANTIPHON_SERVICE_TOKEN:-}  # without it, the services refuse to start
     HF_TOKEN:
   volumes: ["models:/mnt/models"]
   read_only: true
@@ -34,7 +36,12 @@ services:
     <<: *antiphon
     build: {context: .., dockerfile: deploy/Dockerfile, target: gateway}
     command: [gateway]
-    volumes: []
+    environment:
+      <<: *environment
+      ANTIPHON_TOKEN: ""
+      ANTIPHON_SERVICE_TOKEN: ${ANTIPHON_SERVICE_TOKEN:-}
+      ANTIPHON_KEYS: /mnt/keys/keys.json
+    volumes: ["./keys:/mnt/keys:ro"]  # the folder, so that a new file in it is seen
     ports: ["127.0.0.1:8998:8998"]
 
 volumes:

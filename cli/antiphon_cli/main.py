@@ -17,6 +17,7 @@ from antiphon_cli.commands import (
     convert,
     gateway,
     info,
+    keys,
     say,
     serve,
     talk,
@@ -69,6 +70,7 @@ for command in (
     bench.bench,
 ):
     app.command()(command)
+app.add_typer(keys.keys, name="keys")
 
 
 def _print_version(asked: bool) -> None:

@@ -41,8 +41,17 @@ class Security:
     """What a client connects with. Clients with equal values share their connections."""
 
     token: str | None = field(default=None, repr=False)
-    tls: tuple[bytes | None, ...] | None = field(default=None, repr=False)  # as `Tls.read` gives
-    server_name: str | None = None
+    tls: Tls | None = None
+    _pems: list[bytes | None] = field(default_factory=list, repr=False, compare=False)
+
+    def pems(self) -> list[bytes | None]:
+        """As `Tls.read`, for a new connection. While a file is unusable, the last good ones."""
+        try:
+            self._pems[:] = self.tls.read() if self.tls else ()
+        except InvalidInput:
+            if not self._pems:
+                raise
+        return self._pems
 
     @property
     def metadata(self) -> list[tuple[str, str]]:
@@ -57,7 +66,9 @@ class Security:
         chosen = Tls.from_environment() if tls is None else Tls() if tls is True else tls
         if not chosen:
             return cls(token or None)
-        return cls(token or None, chosen.read(), chosen.server_name)
+        ca, cert, key = (p and Path(p).absolute() for p in (chosen.ca, chosen.cert, chosen.key))
+        (security := cls(token or None, Tls(ca, cert, key, chosen.server_name))).pems()
+        return security
 
 
 def _read_pem(path: str | os.PathLike[str] | None) -> bytes | None:

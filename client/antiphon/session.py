@@ -30,6 +30,7 @@ from antiphon.security import Tls
 from antiphon.steering import CallControls
 from antiphon.transcription.turns import TurnRule
 from antiphon.transport.identity import is_same_codec
+from antiphon.transport.replicas import Replicas
 from antiphon.transport.routing import LmInfo, Router, is_named, list_models
 from antiphon.transport.services import CODEC, LM
 from antiphon.v1 import codec_pb2, lm_pb2
@@ -105,6 +106,10 @@ class AsyncSession(AsyncClient):
 
     async def router(self) -> Router:
         return await self._context.deployment.router()
+
+    async def replicas(self) -> list[Replicas]:
+        """The codec's, and the LMs'."""
+        return [await self._context.codec(), (await self.router()).replicas]
 
     async def find_model(self, call: CallKind, model: str | None = None) -> LmInfo:
         """The model that a "stream", "transcribe" or "speak" call would go to."""

@@ -32,6 +32,8 @@ class CodecHandler(FrameHandler[Frame, Answer]):
 class FromAudio(CodecHandler[Samples, Answer]):
     """The base of `Encode` handlers, whose input is audio."""
 
+    takes_audio = True
+
     def parse(self, frame: AudioFrame) -> Samples:
         return parse_audio(frame)
 
@@ -39,7 +41,7 @@ class FromAudio(CodecHandler[Samples, Answer]):
 class ToAudio(CodecHandler[Frame, Samples]):
     """The base of `Decode` handlers, whose output is audio."""
 
-    is_played = True
+    is_played = gives_audio = True
 
     def respond(self, index: int, answer: Samples | None) -> AudioFrame:
         pcm = None if answer is None else to_wire(answer)

@@ -66,3 +66,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.service_name }} replicas have no room for a drain."
+      - alert: AntiphonCertificateExpiring
+        expr: min by (namespace, certificate) (antiphon_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A server's {{ $labels.certificate }} certificate expires within a week. Replace its file."

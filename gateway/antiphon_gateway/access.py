@@ -1,4 +1,4 @@
-"""Who may call: tokens, and the origins of browser pages."""
+"""Which browser pages may call, and the token that a request offers."""
 
 import contextlib
 import ipaddress
@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from antiphon_gateway.errors import Forbidden, Unauthorized
+from antiphon_gateway.errors import Forbidden
 from antiphon_gateway.settings import GatewaySettings
-from antiphon_runtime.serving.listening import Tokens, bearer
+from antiphon_runtime.access.keyring import bearer
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _KEY_PROTOCOL = "openai-insecure-api-key."  # and then the key, from OpenAI's browser clients
@@ -24,13 +24,8 @@ class _Origin(NamedTuple):
 
 class AccessPolicy:
     def __init__(self, settings: GatewaySettings) -> None:
-        self.tokens = Tokens(settings.token)
         self._origins = {_meaning(origin) for origin in settings.origins}
         self._is_local = _is_loopback(settings.host)
-
-    def check_token(self, offered: str | None) -> None:
-        if not self.tokens.accept(offered):
-            raise Unauthorized("the token is missing or wrong")
 
     def is_listed(self, origin: str) -> bool:
         return bool({_meaning(origin), "*"} & self._origins)

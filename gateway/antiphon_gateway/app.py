@@ -10,9 +10,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Gauge
 
-from antiphon import AsyncSession, Error
+from antiphon import Error
+from antiphon.calls.tenant import current_tenant
+from antiphon.tracing import start_span
 from antiphon.wire.metadata import CALL_ID, is_call_id, new_call_id
 from antiphon_gateway.access import AccessPolicy, token_of
+from antiphon_gateway.accounts import Account, Accounts
 from antiphon_gateway.agents.assistant import load_assistant
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.errors import http_status, without_internals
@@ -32,6 +35,7 @@ from antiphon_gateway.routes import (
     unmute,
 )
 from antiphon_gateway.settings import GatewaySettings
+from antiphon_runtime.access.certificates import Certificates
 from antiphon_runtime.serving.logs import current_call
 from antiphon_runtime.serving.registry import new_registry
 
@@ -55,7 +59,11 @@ _ROUTES: list[tuple[str, str, Route]] = [
     ("GET", "/api/model", page.model),
     ("GET", "/api/live", page.live),
 ]
-_CHECK_THEIR_OWN_TOKEN = {"/twilio"}  # which comes in a message
+# These only describe the models, or count their call themselves.
+_NO_CALLS_YET = {
+    *(models.models, models.model, models.speech_models, models.voices, page.model),
+    *(page.live, twilio.media_stream),
+}
 _STATIC = Path(__file__).parent / "static"
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
@@ -71,18 +79,20 @@ class Gateway:
 
     def __init__(self, settings: GatewaySettings) -> None:
         self._settings, self._access = settings, AccessPolicy(settings)
-        tls = settings.services_tls or False
-        self._services = AsyncSession(settings.codec, settings.lm, token=settings.token, tls=tls)
+        self._services = settings.connect()
         self._assistant = load_assistant(settings)
         if settings.record:
             prepare_folder(settings.record)
-        self.open_requests = 0
+        self.open_requests: dict[Account, Outcome] = {}
         self.registry = registry = new_registry()
+        self._accounts = Accounts(settings, registry)
+        files = (settings.tls_cert, settings.tls_key, None)
+        self.certificates = Certificates(*files, settings.services_tls, registry)
         self._ended = Counter(
             "antiphon_gateway_requests", "Those that ended.", ["route", "status"], registry=registry
         )
         in_progress = Gauge("antiphon_gateway_open_requests", "Those under way.", registry=registry)
-        in_progress.set_function(lambda: self.open_requests)
+        in_progress.set_function(lambda: len(self.open_requests))
 
         self.app = web.Application(
             client_max_size=LARGEST_TEXT, middlewares=[openai.routing_errors]
@@ -103,43 +113,60 @@ class Gateway:
             ]
         )
 
+    def reload(self) -> None:
+        """Reads the keys and the certificates again, and ends the requests that no key admits."""
+        self.certificates.reload()
+        if self._accounts.keyring.reload():
+            for account, ended in list(self.open_requests.items()):
+                if objection := account.find_objection():
+                    ended.cut_short(objection)
+
     def _guarded(self, path: str, route: Route) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
-            start = time.monotonic()
+            start, account = time.monotonic(), Account(self._accounts)
             outcome.set(ended := Outcome())
             current_call.set(call_id := _call_id_of(request))
+            current_tenant.set(account)
             model = request.query.get("model") or None
-            backend = Backend(self._settings, self._services, call_id, model, self._assistant)
-            self.open_requests += 1
+            backend = Backend(
+                self._settings, self._services, call_id, account, model, self._assistant
+            )
+            self.open_requests[account] = ended
+            span = start_span(
+                f"{request.method} {path}", "SERVER", request.headers, call_id=call_id
+            )
             try:
-                try:
-                    with recording_failure():
-                        self._access.check_origin(request)
-                        if path not in _CHECK_THEIR_OWN_TOKEN:
-                            self._access.check_token(token_of(request))
-                        response = await route(request, backend)
-                except Error as error:
-                    explain = openai.error_response if path.startswith("/v1/") else _error_response
-                    response = explain(error)
+                with span.as_parent():
+                    response = await self._answer(request, path, route, backend)
                 ended.answer(response.status)
                 return response
             finally:
-                self.open_requests -= 1
+                del self.open_requests[account]
                 self._ended.labels(path, ended.status).inc()
-                # Only the route: a query can hold a token or a prompt.
-                fields = {"route": path, "status": ended.status}
-                if ended.error:
-                    log.info(
-                        "request refused or cut short: %s", ended.error, extra={"fields": fields}
-                    )
-                for warning in ended.warnings:
-                    log.info("the upload has a fault: %s", warning, extra={"fields": fields})
-                seconds = round(time.monotonic() - start, 3)
-                is_poll = route is page.model and ended.status == 200  # an open page's, every 5 s
-                level = logging.DEBUG if is_poll else logging.INFO
-                log.log(level, "request ended", extra={"fields": fields | {"seconds": seconds}})
+                usage = account.end(ended.status)
+                span.end(
+                    str(ended.status) * (ended.status >= 500), status=ended.status, key=account.name
+                )
+                _log_end(path, ended, usage | {"seconds": round(time.monotonic() - start, 3)})
 
         return handle
+
+    async def _answer(
+        self, request: web.Request, path: str, route: Route, backend: Backend
+    ) -> web.StreamResponse:
+        try:
+            with recording_failure():
+                self._access.check_origin(request)
+                if path != "/twilio":  # whose token comes in a message
+                    backend.account.sign_in(token_of(request))
+                if route not in _NO_CALLS_YET:
+                    backend.account.begin_call()
+                async with outcome.get().until_cut():
+                    return await route(request, backend)
+        except Error as error:
+            if outcome.get().was_cut and request.writer.output_size and request.transport:
+                request.transport.abort()  # so that a part is not taken for the whole
+            return (openai.error_response if path.startswith("/v1/") else _error_response)(error)
 
     async def _close(self, _: web.Application) -> None:
         if self._assistant and self._assistant.chat:
@@ -157,6 +184,20 @@ class Gateway:
         if (origin := request.headers.get("Origin")) and self._access.is_listed(origin):
             response.headers["Access-Control-Allow-Origin"] = origin
             response.headers["Access-Control-Allow-Headers"] = "Authorization, *"
+
+
+def _log_end(path: str, ended: Outcome, totals: dict[str, object]) -> None:
+    fields = {"route": path, "status": ended.status}  # no query, which can hold a token or a prompt
+    if ended.error:
+        log.info("request refused or cut short: %s", ended.error, extra={"fields": fields})
+    for warning in ended.warnings:
+        log.info("the upload has a fault: %s", warning, extra={"fields": fields})
+    is_poll = path == "/api/model" and ended.status == 200  # an open page's, every 5 s
+    log.log(
+        logging.DEBUG if is_poll else logging.INFO,
+        "request ended",
+        extra={"fields": fields | totals},
+    )
 
 
 def _call_id_of(request: web.Request) -> str:

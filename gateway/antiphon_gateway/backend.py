@@ -13,11 +13,13 @@ from antiphon.calls.session_options import CallOptions
 from antiphon.transcription.labels import speaker_of
 from antiphon.transport.routing import is_named
 from antiphon.v1.lm_pb2 import LmServiceGetInfoResponse
+from antiphon_gateway.accounts import Account
 from antiphon_gateway.agents.assistant import Assistant
 from antiphon_gateway.outcomes import outcome
 from antiphon_gateway.recording import CallRecording
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_gateway.uploads import Upload
+from antiphon_runtime.access.keys import Key
 
 _MOST_PARTS = 16  # of one upload at once; each holds a slot and about 4 MB
 _LONGEST_VOICE = 300  # characters
@@ -32,6 +34,7 @@ class Backend:
     settings: GatewaySettings
     services: AsyncSession  # whose connections all requests share
     call_id: str
+    account: Account
     model_name: str | None = None  # for where several models could serve the request
     assistant: Assistant | None = None
 
@@ -66,6 +69,10 @@ class Backend:
             recording.close(loop.call.transcript)
         if loop.runner.error:
             raise loop.runner.error
+
+    async def models(self) -> list[LmServiceGetInfoResponse]:
+        """Those that are up, and that the request's key may use."""
+        return list(filter(self.account.may_use, await self.services.models()))
 
     async def model(self, call: CallKind) -> LmServiceGetInfoResponse:
         """The model that would serve this kind of call."""
@@ -109,7 +116,7 @@ class Backend:
         The request's `fields` may choose a track or a channel, or ask for several calls at once.
         """
         track, channel = (number(fields.get(name), name, int) for name in ("track", "channel"))
-        warn, sharing = outcome.get().warnings.append, _sharing(fields)
+        warn, sharing = outcome.get().warnings.append, _sharing(fields, self.account.key)
         recording, seconds = Recording(file, track=track, channel=channel, on_warning=warn), 0.0
         await file.check_duration(self.settings.max_duration, track)
         session = self.services.with_options(**options)
@@ -181,12 +188,13 @@ def speech_options(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _sharing(fields: Mapping[str, Any]) -> dict[str, Any]:
+def _sharing(fields: Mapping[str, Any], key: Key | None) -> dict[str, Any]:
     """How an upload is shared out among calls: in parts, or a call for each speaker's channel."""
     parts, speakers = str(fields.get("parallel") or ""), str(fields.get("speakers") or "")
     if parts.isdecimal():
         parallel = min(number(parts, "parallel", int), _MOST_PARTS)
     else:
         parallel = _MOST_PARTS * boolean(parts, "parallel", default=False)
+    parallel = min(parallel, (key and key.max_calls) or parallel)
     split = boolean(fields.get("split"), "split", default=False)
     return {"parallel": parallel, "split": speakers.split(",") if speakers else split}

@@ -23,6 +23,14 @@ class Forbidden(Error):
     pass
 
 
+class OverLimit(Busy):
+    """The caller's key has as many calls as it may."""
+
+
+class Restarting(Unavailable):
+    """The gateway has drained for as long as it may."""
+
+
 class ChatFailed(Error):
     """The chat server is down, is too slow, or gave no whole reply."""
 
@@ -42,10 +50,12 @@ _STATUSES = {
     ChatFailed: 502,
     InvalidInput: 400,
     Idle: 408,
+    OverLimit: 429,
     Busy: 503,
     Unavailable: 503,
 }
 _STOCK_MESSAGES = {
+    Restarting: "the gateway is restarting; connect again",
     Busy: "the server is busy; try again later",
     ChatFailed: "the chat model gave no whole reply; try again",
     Idle: "nothing came for too long, so the call was ended",

@@ -12,14 +12,16 @@ from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from antiphon_gateway.app import Gateway
+from antiphon_gateway.errors import Restarting
 from antiphon_gateway.intake import INTAKE, Intake
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_gateway.uploads import UPLOADS, Uploads
-from antiphon_runtime.serving.listening import server_context
+from antiphon_runtime.serving.signals import keep_reloading
 
 _LONGEST_URL = 1 << 16  # bytes; PersonaPlex's clients put their prompt in it
 # Seconds from an answer to the whole of the next header. Load balancers reuse a connection for 60.
 _KEEP_ALIVE = 75
+_CLOSING = 2.5  # seconds for the callers that are left to be told why their calls end
 
 
 class Site:
@@ -45,7 +47,7 @@ class Site:
     async def run(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         """Serves until it has been stopped, and has drained."""
         settings, loop = self._settings, asyncio.get_running_loop()
-        tls = server_context(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+        tls = self._gateway.certificates.listening_context()
         runner = web.AppRunner(
             self._gateway.app,
             handler_cancellation=True,  # which frees the slots and files of a caller who has gone
@@ -62,12 +64,20 @@ class Site:
             site = web.SockSite(runner, listener, ssl_context=tls, backlog=1024)
             await site.start()
             stack.callback(asyncio.create_task(self._close_silent_connections(runner)).cancel)
+            stack.callback(asyncio.create_task(keep_reloading(self._gateway.reload)).cancel)
             self.is_ready = not self._stopping.is_set()
             on_ready()
             await self._stopping.wait()
             await site.stop()
-            while self._gateway.open_requests and loop.time() < self._give_up_at:
-                await asyncio.sleep(0.05)
+            await self._until_idle(lambda: self._give_up_at)
+            for ended in list(self._gateway.open_requests.values()):
+                ended.cut_short(Restarting("the gateway has stopped"))
+            closed_by = loop.time() + _CLOSING
+            await self._until_idle(lambda: closed_by)
+
+    async def _until_idle(self, deadline: Callable[[], float]) -> None:
+        while self._gateway.open_requests and asyncio.get_running_loop().time() < deadline():
+            await asyncio.sleep(0.05)
 
     def stop(self, grace: float) -> None:
         """Takes no more connections, and gives open requests that many seconds."""

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from antiphon import SAMPLE_RATE, AsyncSession, Idle, Marker, Word
+from antiphon.calls.tenant import Uncounted, current_tenant
 from antiphon.frames import Samples
 from antiphon.results import Event, Heard, retimed
 
@@ -41,13 +42,21 @@ async def transcribe_live(
                 return
             # The text trails the audio, so the last words were still in the model.
             start, audio, markers = line.take_recent()
-            last = session.transcribe(audio, rate, bulk=False, **options)
-            words = [word async for word in last] if len(audio) else []
+            words = await asyncio.create_task(_hear_again(session, audio, rate, options))
             yield transcript.end_call(line.seconds, [_later(w, start) for w in words], markers)
             if not await line.has_more():
                 return
     finally:
         line.close()
+
+
+async def _hear_again(
+    session: AsyncSession, audio: Samples, rate: float, options: dict[str, Any]
+) -> list[Event]:
+    """In a task of its own, where the audio does not count as usage a second time."""
+    current_tenant.set(Uncounted(current_tenant.get()))
+    events = session.transcribe(audio, rate, bulk=False, **options)
+    return [event async for event in events] if len(audio) else []
 
 
 class _Line:

@@ -1,5 +1,6 @@
 """The gateway's life: its ports, its one process or its workers, and its drain."""
 
+import asyncio
 import contextlib
 import signal
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from antiphon.transport.addresses import join_address
 from antiphon_gateway.http_site import Site
 from antiphon_gateway.settings import GatewaySettings
+from antiphon_gateway.token_check import TokenCheck
 from antiphon_gateway.workers import Workers
 from antiphon_runtime.serving.listening import listen
 from antiphon_runtime.serving.probes import serving_probes
@@ -25,12 +27,15 @@ async def serve(settings: GatewaySettings, on_ready: Callable[[str], None]) -> N
         listener = stack.enter_context(listen(settings.host, settings.port))
         address = join_address(settings.host, listener.getsockname()[1])
         if settings.metrics_port is not None:
+            check = TokenCheck(await stack.enter_async_context(settings.connect()))
+            await check.run_once()
+            stack.callback(asyncio.create_task(check.keep_running()).cancel)
             probes = serving_probes(
                 settings.host,
                 settings.metrics_port,
                 server.registry,
                 is_live=lambda: True,
-                is_ready=lambda: server.is_ready,
+                is_ready=lambda: server.is_ready and check.passes,
                 update_metrics=server.update_metrics if isinstance(server, Workers) else None,
             )
             await stack.enter_async_context(probes)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from antiphon import InvalidInput, Tls
+from antiphon import AsyncSession, InvalidInput, Tls
 from antiphon.agents.loop import USUAL_TIMEOUT
 
 
@@ -13,7 +13,9 @@ class GatewaySettings:
     host: str = "127.0.0.1"
     port: int = 8998
     metrics_port: int | None = None
-    token: str | None = field(default=None, repr=False)  # asked of callers, and shown to services
+    token: str | None = field(default=None, repr=False)  # asked of callers
+    keys: str | None = None  # a file
+    service_token: str | None = field(default=None, repr=False)  # by default, the first `token`
     tls_cert: str | None = None
     tls_key: str | None = None
     services_tls: Tls | None = None
@@ -24,6 +26,7 @@ class GatewaySettings:
     max_uploads: int = 256  # files that a worker holds at once, running or waiting
     request_timeout: float = 20.0  # seconds for a request's header, and for a stall in its body
     workers: int = 1  # processes
+    shared_folder: str | None = None  # in which the workers count each key's calls
     agent: str | None = None  # MODULE:FUNCTION
     agent_timeout: float = USUAL_TIMEOUT  # seconds
     chat_url: str | None = field(default=None, repr=False)  # which may hold a password
@@ -34,6 +37,10 @@ class GatewaySettings:
     record: str | None = None  # a folder
     twilio_auth_token: str | None = field(default=None, repr=False)
     twilio_api: str = "https://api.twilio.com"
+
+    def connect(self) -> AsyncSession:
+        token, tls = self.service_token or self.token, self.services_tls or False
+        return AsyncSession(self.codec, self.lm, token=token, tls=tls)
 
     def __post_init__(self) -> None:
         if self.agent and self.chat_url:

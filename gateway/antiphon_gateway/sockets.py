@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from antiphon import Busy, Error, InvalidInput
-from antiphon_gateway.errors import HungUp, TooLarge, http_status
+from antiphon_gateway.errors import HungUp, Restarting, TooLarge, http_status
 from antiphon_gateway.intake import INTAKE, Meter
 from antiphon_gateway.outcomes import outcome, recording_failure
 
@@ -63,6 +63,7 @@ class Socket(web.WebSocketResponse):
         """Accepts the socket, runs `serve`, and closes. `report` sends any error to the caller."""
         intake, end = request.app[INTAKE], self._refusals.put_nowait
         intake.make_room_for_a_socket()
+        outcome.get().cut = end
         outcome.get().note_idle = note_idle = partial(intake.note_idle, end)
         self._meter = meter = Meter(request, self._max_message, end)
         note_idle(True)
@@ -130,6 +131,8 @@ def json_object(message: bytes | str, what: str = "each message") -> dict[str, A
 def _close_code(error: Error) -> WSCloseCode:
     if isinstance(error, TooLarge):
         return WSCloseCode.MESSAGE_TOO_BIG
+    if isinstance(error, Restarting):
+        return WSCloseCode.SERVICE_RESTART
     if isinstance(error, Busy):
         return WSCloseCode.TRY_AGAIN_LATER
     return WSCloseCode.POLICY_VIOLATION if http_status(error) < 500 else WSCloseCode.INTERNAL_ERROR

@@ -38,6 +38,6 @@ def _summed(metrics: list[Metric]) -> list[Metric]:
             values.setdefault(metric.name, {}).setdefault(series, []).append(sample.value)
     for family, found in values.items():
         for (name, labels), each in found.items():
-            is_a_time = name.endswith(("_created", "_start_time_seconds"))
+            is_a_time = name.endswith(("_created", "_start_time_seconds", "_timestamp_seconds"))
             families[family].add_sample(name, dict(labels), min(each) if is_a_time else sum(each))
     return list(families.values())

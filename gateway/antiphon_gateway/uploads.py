@@ -14,6 +14,7 @@ from aiohttp import web
 from antiphon import Busy, InvalidInput
 from antiphon.audio.containers import HEADERLESS
 from antiphon.audio.files import lasts_longer_than
+from antiphon.calls.tenant import current_tenant
 from antiphon_gateway.errors import TooLarge
 from antiphon_gateway.settings import GatewaySettings
 
@@ -63,23 +64,29 @@ class Uploads:
 
     def __init__(self, settings: GatewaySettings) -> None:
         self.settings = settings
-        self._files: set[Upload] = set()
+        self._files: dict[Upload, str] = {}  # with the name of each one's key
 
     def new_file(self, label: str, name: str = "", media_type: str = "") -> Upload:
         """A file that is removed when the current task ends. `name` is the caller's for it."""
-        if len(self._files) >= (most := self.settings.max_uploads):
+        most, team, teams = (
+            self.settings.max_uploads,
+            current_tenant.get().name,
+            self._files.values(),
+        )
+        has_its_share = list(teams).count(team) >= most / len({team, *teams})
+        if len(self._files) >= most and has_its_share:  # or one key could keep all others out
             raise Busy(f"{most} uploads are already in progress; try again later")
         task = asyncio.current_task()
         assert task is not None
         suffix = PurePath(name).suffix.lower()
         if suffix not in HEADERLESS:
             suffix = _SUFFIXES.get(media_type.removeprefix("audio/"), "")
-        self._files.add(file := Upload(label, suffix))
+        self._files[file := Upload(label, suffix)] = team
         task.add_done_callback(lambda _: self._close(file))
         return file
 
     def _close(self, file: Upload) -> None:
-        self._files.remove(file)
+        del self._files[file]
         file.close()
 
 

@@ -8,19 +8,23 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
 from prometheus_client import CollectorRegistry, Metric
 
-from antiphon import Error, StartupError
+from antiphon import Error, StartupError, tracing
+from antiphon_gateway.call_counts import SharedCallCounts
 from antiphon_gateway.http_site import Site
 from antiphon_gateway.settings import GatewaySettings
 from antiphon_gateway.summed_metrics import SummedMetrics
 from antiphon_runtime.serving.logs import LogLevel, configure_logging
+from antiphon_runtime.serving.signals import ignore_hang_ups, on_hang_up
 
 _SCRAPE_TIMEOUT = 2  # seconds, after which a worker's last figures stand for it
 _EXIT_TIMEOUT = 5  # seconds past the drain, after which a worker is killed
@@ -54,12 +58,20 @@ class Workers:
                 self._has_started = True
                 on_ready()
 
-        tasks = [asyncio.create_task(self._keep_one(own, announce)) for own in self._listeners]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            self.stop(0)
-            await asyncio.wait(tasks)
+        def reload() -> None:
+            for worker in self._workers:
+                worker.reload()
+
+        on_hang_up(reload)
+        with tempfile.TemporaryDirectory(prefix="antiphon-") as folder:
+            self._settings = replace(self._settings, shared_folder=folder)
+            self._counts = SharedCallCounts(folder)
+            tasks = [asyncio.create_task(self._keep_one(own, announce)) for own in self._listeners]
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                self.stop(0)
+                await asyncio.wait(tasks)
 
     def stop(self, grace: float) -> None:
         """Takes no more connections, and gives open requests that many seconds."""
@@ -82,6 +94,7 @@ class Workers:
             finally:
                 self._workers.remove(worker)
                 self._metrics.retire(worker)
+                self._counts.forget_worker(worker.id)
             if self._is_stopping:
                 return
             if not worker.is_ready:
@@ -103,6 +116,7 @@ class _WorkerProcess:
         self._process = context.Process(target=_work, args=(settings, listener, theirs, level))
         with theirs:
             self._process.start()
+        self.id = self._process.pid
 
     async def follow(self, on_ready: Callable[[], None]) -> int | None:
         """Handles what the worker says until it exits, and gives its status."""
@@ -124,6 +138,11 @@ class _WorkerProcess:
             self._scraped = asyncio.get_running_loop().create_future()
             self._send(None)
         return self._scraped
+
+    def reload(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            if self.is_ready and self.id:
+                os.kill(self.id, signal.SIGHUP)
 
     def stop(self, grace: float) -> None:
         self._send(grace)
@@ -183,8 +202,10 @@ def _work(settings: GatewaySettings, listener: socket.socket, pipe: Connection, 
 
     for number in (signal.SIGINT, signal.SIGTERM):  # sent to the group, they are for the parent
         signal.signal(number, signal.SIG_IGN)
+    ignore_hang_ups()
     configure_logging("gateway", cast(LogLevel, level))
     try:
         asyncio.run(run())
     except Error as error:
         pipe.send(error)
+    tracing.flush()

@@ -31,7 +31,8 @@ async def converse(stream: ServerStream, service: Service) -> None:
         raise InvalidInput("max_frames must be at least 1; leave it unset for no limit")
     options = AudioCallOptions(config, max_frames=config.max_frames or None)
     config.ClearField("max_frames")  # the call enforces it, so that a silence prefix is not counted
-    codec = Replicas(CODEC, settings.codec, Security.of(settings.access.token, settings.codec_tls))
+    token = settings.access.service_token or settings.access.token
+    codec = Replicas(CODEC, settings.codec, Security.of(token, settings.codec_tls))
     lm = Route(service.describe(), ThisProcess(service))
 
     unread = Mailbox()  # of at most the window
@@ -56,7 +57,11 @@ async def converse(stream: ServerStream, service: Service) -> None:
             stream.write_frame(frame)
             await stream.drain()
 
-    async with Pipeline(stream.call_id, stream.priority) as pipeline:
+    with stream.span.as_parent():
+        pipeline = Pipeline(stream.call_id, stream.priority)
+    pipeline.team = stream.team
+    stream.usage = lambda: (stream.next_index, stream.frames * bool(lm.info.output_codebooks))
+    async with pipeline:
         await (call := AudioCall(pipeline, codec, lm, options)).open()
         stream.lag = lambda: pipeline.lag
         stream.accept(MAX_FRAMES_IN_FLIGHT)

@@ -34,6 +34,6 @@ class ThisProcess(Server):
 
     def open(self, rpc: str, metadata: Metadata, request: Message, sink: Sink) -> Link:
         (writable := asyncio.Event()).set()  # the pipeline bounds the answers
-        stream = self._service.open_stream(rpc, dict(metadata), sink, writable)
+        stream = self._service.open_stream(rpc, dict(metadata), sink, writable, key=None)
         stream.put(request)
         return stream

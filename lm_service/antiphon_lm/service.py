@@ -7,6 +7,7 @@ from typing import Any
 from antiphon.transport.services import LM
 from antiphon.v1 import lm_pb2
 from antiphon_lm.converse import converse
+from antiphon_runtime.access.keyring import may_use
 from antiphon_runtime.serving.served_model import Rpc
 from antiphon_runtime.serving.service import Service
 
@@ -20,6 +21,10 @@ class LmService(Service):
         info = super().describe()
         info.folder = self._folder
         return info
+
+    def open_pools(self) -> None:
+        super().open_pools()
+        self.state.accounts.may_use_model = partial(may_use, model=self.describe())
 
     @cached_property
     def _folder(self) -> str:

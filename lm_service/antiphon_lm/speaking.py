@@ -80,6 +80,15 @@ class Exchange:
         assert stream.lease is not None
         self._pace = stream.lease.pace
         self._pace.is_speech = True
+        # Frames that have not been read may be made again by another server, so they count only
+        # once the caller reports them, or the utterance is over.
+        first = self._read = self.next_index
+
+        def usage() -> tuple[int, int]:
+            is_all = stream.is_complete or not self._window
+            return 0, (self.next_index if is_all else min(self._read, self.next_index)) - first
+
+        stream.usage = usage
 
     async def texts(self) -> AsyncGenerator[speech_pb2.TextPart, None]:
         """Reads the stream to its end, and yields the text. Exactly one part is the `last`."""
@@ -87,7 +96,7 @@ class Exchange:
         while request := await self._stream.read():
             kind = request.WhichOneof("kind")
             if kind == "frames_read" and self._window:
-                self._allowed = request.frames_read + self._window
+                self._read, self._allowed = request.frames_read, request.frames_read + self._window
             elif kind == "text" and not has_ended:
                 check_speech_length(length := length + len(request.text.text))
                 has_ended, is_blank = request.text.last, is_blank and not request.text.text.strip()

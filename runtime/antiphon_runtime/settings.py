@@ -31,6 +31,9 @@ class AccessSettings:
     """Who may call, and how the connection is protected."""
 
     token: str | None = field(default=None, repr=False)  # or several, joined by commas
+    keys: str | None = None  # a file
+    no_auth: bool = False  # whether it may be open to the network with neither
+    service_token: str | None = field(default=None, repr=False)  # for the services that it calls
     tls_cert: str | None = None
     tls_key: str | None = None
     tls_client_ca: str | None = None
@@ -38,6 +41,8 @@ class AccessSettings:
     def __post_init__(self) -> None:
         if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
             raise InvalidInput("TLS needs both --tls-cert and --tls-key")
+        if self.no_auth and (self.token or self.keys):
+            raise InvalidInput("--no-auth takes every caller, so it goes with no token or keys")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ FAILED = of_pod("antiphon_streams_total", status="INTERNAL")
 LATE, LAG = of_pod("antiphon_late_frames_total"), of_pod("antiphon_lag_seconds")
 RESUMES, STARTED = of_pod("antiphon_resumes_total"), of_pod("process_start_time_seconds")
 LOAD = of_pod("antiphon_load", service_name="lm")
+EXPIRY = of_pod("antiphon_certificate_expiry_timestamp_seconds", certificate="own")
 # In promtool's notation, "1+2x3" is 1 3 5 7, and "_" is a missing sample.
 HEALTHY = {
     ready("codec"): "1x90",
@@ -39,6 +40,7 @@ HEALTHY = {
     LAG: "0.5x90",
     LOAD: "0.6x90",
     STARTED: "100x90",
+    EXPIRY: "9000000x90",
 }
 # What differs from the above, the alert that it raises, and at which minutes that fires or not.
 STORIES = {
@@ -66,6 +68,7 @@ STORIES = {
     "it exits between two scrapes": ({STARTED: "100x9 700x90"}, "ReplicaRestarted", [10], [9, 26]),
     "calls keep moving": ({RESUMES: "0+30x90"}, "CallsKeepMoving", [35], [29]),
     "there is no room for a drain": ({LOAD: "0.9x90"}, "NearlyFull", [15], [14]),
+    "it is renewed late": ({EXPIRY: "500000x20 9000000x70"}, "CertificateExpiring", [15], [5, 25]),
 }  # fmt: skip
 
 

@@ -15,7 +15,7 @@ import trustme
 import yaml
 
 from antiphon import __version__
-from helpers import MOSHI, ROOT, SPEECH, free_port, needs, serve, wait_until
+from helpers import MOSHI, ROOT, SPEECH, antiphon, free_port, needs, serve, wait_until
 
 DEPLOY = ROOT / "deploy"
 OVERLAYS = ["cpu-demo", "gpu"]
@@ -31,7 +31,8 @@ def rendered(overlay):
 @functools.cache
 def composed():
     command = ["docker-compose", "-f", DEPLOY / "compose.yaml", "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command))["services"]
+    environment = os.environ | {"ANTIPHON_SERVICE_TOKEN": "s"}
+    return json.loads(subprocess.check_output(command, env=environment))["services"]
 
 
 def of_kind(overlay, kind):
@@ -256,6 +257,8 @@ def test_each_containers_own_command_runs_answers_its_probes_and_drains(tmp_path
     certificate.cert_chain_pems[0].write_to_path(tls / "tls.crt")
     certificate.private_key_pem.write_to_path(tls / "tls.key")
 
+    key = antiphon("keys", "add", "team", "--keys", tmp_path / "mnt" / "keys" / "keys.json").stdout
+
     containers = []
     for deployment in of_kind(overlay, "Deployment"):
         (container,) = (pod := deployment["spec"]["template"]["spec"])["containers"]
@@ -269,6 +272,7 @@ def test_each_containers_own_command_runs_answers_its_probes_and_drains(tmp_path
         sys.executable,
         ROOT / "tests" / "support" / "kubelet.py",
         json.dumps(containers),
+        key.strip(),
     ]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -282,6 +286,15 @@ def test_the_compose_file_builds_no_tag_twice_and_publishes_only_on_loopback():
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", [])} == {"127.0.0.1"}
     tags = [service.get("image", name) for name, service in services.items() if "build" in service]
     assert len(set(tags)) == len(tags) == len(services)
+
+
+@needs("docker-compose")
+def test_in_the_compose_file_callers_keys_are_not_the_services_token():
+    codec, gateway, lm = (composed()[name]["environment"] for name in ("codec", "gateway", "lm"))
+    assert (
+        codec["ANTIPHON_TOKEN"] == lm["ANTIPHON_TOKEN"] == gateway["ANTIPHON_SERVICE_TOKEN"] == "s"
+    )
+    assert gateway["ANTIPHON_KEYS"] and not gateway["ANTIPHON_TOKEN"]
 
 
 @needs("docker-compose")

@@ -97,6 +97,25 @@ def test_bulk_streams_leave_slots_free_and_take_turns_in_a_bounded_queue(monkeyp
     asyncio.run(run())
 
 
+def test_one_teams_files_do_not_starve_anothers(monkeypatch):
+    monkeypatch.setattr(bulk_queue, "MAX_QUEUED", 20)
+    pool, served = Replica(Clock(monkeypatch), "a tiny model", slots=2).pool, []
+
+    async def transcribe(queue, team):
+        await queue.wait(team=team)
+        lease = pool.take(None, priority=Priority.BULK)
+        served.append(team)
+        await asyncio.sleep(0.001)
+        lease.release()
+
+    async def run():
+        queue = BulkQueue(pool, None, bool)
+        await asyncio.gather(*(transcribe(queue, team) for team in "a" * 21 + "bbb"))
+
+    asyncio.run(run())
+    assert "".join(served) == "aababab" + "a" * 17
+
+
 def test_only_what_is_all_there_is_bulk():
     recorded = [SPEECH, SPEECH_FILE, str(SPEECH_FILE), io.BytesIO(), b"ab", list(FRAMES)]
     assert {priority_of(audio) for audio in recorded} == {Priority.BULK}

@@ -36,15 +36,19 @@ with contextlib.ExitStack() as stack:
         wait_until(lambda container=container: probe(container, "startup"), seconds=120)
         assert probe(container, "readiness") and probe(container, "liveness")
 
-    variables = environment(containers["gateway"])
+    variables, key = environment(containers["lm"]), sys.argv[2]
     subprocess.run(["antiphon", "talk", DEMO_CLIP], env=variables, check=True)
+    with_key = variables | {"ANTIPHON_TOKEN": key}
+    refused = subprocess.run(["antiphon", "info"], env=with_key, capture_output=True, text=True)
+    assert "token is missing or wrong" in refused.stderr + refused.stdout
     authority = variables.get("ANTIPHON_TLS_CA")
     url = f"{'https' if authority else 'http'}://antiphon-gateway:8998/api/model"
-    request = urllib.request.Request(url, headers={"Authorization": "Bearer secret"})
-    with urllib.request.urlopen(
-        request, context=ssl.create_default_context(cafile=authority)
-    ) as answer:
+    trust = ssl.create_default_context(cafile=authority)
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {key}"})
+    with urllib.request.urlopen(request, context=trust) as answer:
         assert json.load(answer)["model"] == "demo"
+    with contextlib.suppress(urllib.error.HTTPError), urllib.request.urlopen(url, context=trust):
+        raise AssertionError("the gateway is open")
 
     for process in processes:
         process.terminate()

@@ -12,7 +12,9 @@ from antiphon_cli.commands import options, server_options
 from antiphon_cli.commands.server_options import flag, from_arguments, operations_flag
 from antiphon_cli.processes.child import Parent
 from antiphon_gateway.settings import GatewaySettings
+from antiphon_runtime.access.keyring import check_closed
 from antiphon_runtime.serving.logs import announce, configure_logging
+from antiphon_runtime.serving.signals import ignore_hang_ups
 from antiphon_runtime.settings import AccessSettings
 
 
@@ -53,6 +55,9 @@ def gateway(
     drain_timeout: server_options.DrainTimeout = GatewaySettings.drain_timeout,
     log_level: server_options.Logging = "info",
     token: server_options.Token = None,
+    keys: server_options.Keys = None,
+    no_auth: server_options.NoAuth = False,
+    service_token: server_options.ServiceToken = None,
     tls_cert: server_options.TlsCert = None,
     tls_key: server_options.TlsKey = None,
     tls_ca: server_options.TlsCa = None,
@@ -72,12 +77,13 @@ def gateway(
 
     parent = Parent() if child else None
     configure_logging("gateway", log_level)
-    from_arguments(AccessSettings, context.params)  # which checks the TLS flags
+    ignore_hang_ups()
     origins = tuple(origin.strip() for origin in allow_origin.split(",") if origin.strip())
     tls = server_options.outgoing_tls(context.params)
     given = {name: value for name, value in context.params.items() if value is not None}
     own = {"origins": origins, "services_tls": tls, "chat_key": os.environ.get("ANTIPHON_CHAT_KEY")}
     try:
+        check_closed(host, from_arguments(AccessSettings, context.params))
         settings = from_arguments(GatewaySettings, given, **own, **agent_flags)
         asyncio.run(serve(settings, on_ready))
     except Error as error:

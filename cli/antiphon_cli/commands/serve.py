@@ -15,6 +15,7 @@ from antiphon_cli.processes.child import Parent
 from antiphon_cli.processes.service import run_service
 from antiphon_cli.processes.supervisor import supervise
 from antiphon_gateway.settings import GatewaySettings
+from antiphon_runtime.access.keyring import Keyring, check_closed
 from antiphon_runtime.settings import DEFAULT_MODEL, AccessSettings, Overrides, Settings
 
 
@@ -81,6 +82,9 @@ def serve(
     log_level: server_options.Logging = "info",
     allow_origin: server_options.AllowOrigin = "",
     token: server_options.Token = None,
+    keys: server_options.Keys = None,
+    no_auth: server_options.NoAuth = False,
+    service_token: server_options.ServiceToken = None,
     tls_cert: server_options.TlsCert = None,
     tls_key: server_options.TlsKey = None,
     tls_client_ca: server_options.TlsClientCa = None,
@@ -115,6 +119,11 @@ def serve(
         raise InvalidInput(
             "one service, a revision and a checkpoint's files each go with one --model"
         )
+    if web:  # the gateway asks for no client's certificate
+        check_closed(host, replace(access, tls_client_ca=None), "the gateway")
+    if not child:
+        check_closed(host, access)
+        Keyring(token, keys)  # which reads the file before any model is loaded
     if not model and service != "codec":
         check_default_suits(lm)
     if service is not None:

@@ -80,7 +80,9 @@ CodecPrecision: TypeAlias = Annotated[
 PromptCache: TypeAlias = Annotated[
     float, flag("prompt-cache", "GB kept for voices and prompts that have been run before.")
 ]
-Host: TypeAlias = Annotated[str, flag("host", "Listen here; 0.0.0.0 opens to the network.")]
+Host: TypeAlias = Annotated[
+    str, flag("host", "Listen here; 0.0.0.0 opens to the network, and needs a key.")
+]
 Logging: TypeAlias = Annotated[
     LogLevel, operations_flag("log-level", "At info, each stream has a line.")
 ]
@@ -93,6 +95,18 @@ AllowOrigin: TypeAlias = Annotated[
 ]
 Token: TypeAlias = Annotated[
     str | None, _access_flag("token", "Callers must show this, or one of several joined by commas.")
+]
+Keys: TypeAlias = Annotated[
+    str | None, _access_flag("keys", "Callers may show a key from this file; see `antiphon keys`.")
+]
+NoAuth: TypeAlias = Annotated[
+    bool, _access_flag("no-auth", "Take every caller, even beyond this machine.")
+]
+ServiceToken: TypeAlias = Annotated[
+    str | None,
+    _access_flag(
+        "service-token", "To show the services that it calls. Default: the first --token."
+    ),
 ]
 TlsCert: TypeAlias = Annotated[str | None, _access_flag("tls-cert", "This server's certificate.")]
 TlsKey: TypeAlias = Annotated[str | None, _access_flag("tls-key", "Its private key.")]

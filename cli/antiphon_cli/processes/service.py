@@ -14,9 +14,10 @@ from antiphon.errors import Error
 from antiphon_cli.families import find_family
 from antiphon_cli.io.terminal import report_error
 from antiphon_cli.processes.child import Parent
+from antiphon_runtime.access.keyring import check_closed
 from antiphon_runtime.exiting import exit_now
 from antiphon_runtime.serving.logs import LogLevel, announce, configure_logging
-from antiphon_runtime.serving.signals import on_signal
+from antiphon_runtime.serving.signals import ignore_hang_ups, on_signal
 from antiphon_runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def run_service(
     """SIGINT stops it, and SIGTERM drains it. If its device breaks, it exits with 1."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # until the loop takes them over
         signal.signal(stop, lambda *_: exit_now(0))
+    ignore_hang_ups()
     if sys.platform == "linux":  # torch asks for huge pages: faster to fill, and to stream from
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     configure_logging(name, log_level)
@@ -61,6 +63,7 @@ def _create(name: str, settings: Settings) -> "Service":
 
 
 async def _serve(name: str, settings: Settings, parent: Parent | None) -> int:
+    check_closed(settings.host, settings.access)
     service, told_to_drain = _create(name, settings), asyncio.Event()
     # Only now, as they import torch.
     from antiphon_runtime.devices.memory import tune_collector_for_streams

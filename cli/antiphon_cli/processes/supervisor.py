@@ -15,11 +15,13 @@ from antiphon.errors import Error
 from antiphon.hosting.local import LocalServices, describe_exit
 from antiphon.hosting.models import addresses_of, plan_services
 from antiphon.transport.addresses import join_address
+from antiphon_runtime.access.keys import new_secret
 from antiphon_runtime.serving.logs import announce, configure_logging
+from antiphon_runtime.serving.signals import ignore_hang_ups
 
 _GATEWAYS_FLAGS = (
     "host", "allow-origin", "drain-timeout", "log-level", "tls-cert", "tls-key", "tls-ca",
-    "tls-server-name",
+    "tls-server-name", "no-auth",
 )  # fmt: skip
 
 
@@ -30,8 +32,12 @@ def supervise(
     own = {name: value for name, value in arguments.items() if name not in agent_flags}
     flags = {name.replace("_", "-"): value for name, value in own.items()}
     environment = {name: value for name, value in os.environ.items() if name != "ANTIPHON_WEB"}
-    if token := flags.pop("token"):  # anyone on the machine can read a child's flags
-        environment["ANTIPHON_TOKEN"] = token
+    # Secrets go in variables, as anyone on the machine can read a child's flags.
+    token, keys, service_token = (flags.pop(name) for name in ("token", "keys", "service-token"))
+    inner = service_token or (new_secret() if keys else None)  # what the children show each other
+    for name in ("TOKEN", "KEYS", "SERVICE_TOKEN"):
+        environment.pop(f"ANTIPHON_{name}", None)
+    environment |= {"ANTIPHON_SERVICE_TOKEN": inner} if inner else {}
     environment |= {f"ANTIPHON_{name.upper()}": str(value) for name, value in agent_flags.items()}
     has_web, metrics = flags.pop("web"), flags["metrics-port"]
     flags["tls-ca"] = flags["tls-ca"] or flags["tls-client-ca"]
@@ -42,8 +48,9 @@ def supervise(
     def watch(name: str, process: "subprocess.Popen[bytes]") -> None:
         exits.put(describe_exit(name, process.wait()))
 
-    def start(children: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
-        groups.append(group := LocalServices(children, environment))
+    def start(children: Mapping[str, Mapping[str, object]], *tokens: str | None) -> dict[str, str]:
+        accepted = {"ANTIPHON_TOKEN": ",".join(filter(None, tokens))} if any(tokens) else {}
+        groups.append(group := LocalServices(children, environment | accepted))
         addresses = group.addresses()
         for child in group.processes.items():
             threading.Thread(target=watch, args=child, daemon=True).start()
@@ -57,18 +64,28 @@ def supervise(
             process.wait()
         sys.exit(0)
 
+    def pass_on(number: int, _: object) -> None:
+        for process in [process for group in groups for process in group.processes.values()]:
+            process.send_signal(number)
+
+    ignore_hang_ups()  # which the children inherit, until they can act on it
     signal.signal(signal.SIGINT, lambda *_: sys.exit(0))
     signal.signal(signal.SIGTERM, drain)
     try:
-        addresses = start(_flags_of_services(flags, models))
+        # A caller's key for the gateway must not open the services behind it.
+        own_keys = {"keys": None if has_web else keys}
+        addresses = start(
+            _flags_of_services(flags | own_keys, models), (token or keys) and inner, token
+        )
         services = {service: addresses_of(service, addresses) for service in ("codec", "lm")}
         _report(f"Ready: --codec {services['codec']} --lm {services['lm']}", **services)
         if has_web:
-            own = {"port": flags["web-port"], "metrics-port": metrics and metrics + 2}
-            url = start(
-                {"gateway": {name: flags[name] for name in _GATEWAYS_FLAGS} | services | own}
-            )
-            _report(f"Open {url['gateway']}", url=url["gateway"])
+            own = {"port": flags["web-port"], "metrics-port": metrics and metrics + 2, "keys": keys}
+            gateway = {name: flags[name] for name in _GATEWAYS_FLAGS} | services | own
+            url = start({"gateway": gateway}, token)["gateway"]
+            _report(f"Open {url}", url=url)
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, pass_on)
         raise Error(exits.get())
     finally:
         for group in groups:

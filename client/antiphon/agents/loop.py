@@ -22,6 +22,7 @@ from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
 from antiphon.calls.context import CallContext
 from antiphon.calls.needs import need_of
+from antiphon.calls.tenant import InputMeter, current_tenant
 from antiphon.errors import Error, InvalidInput
 from antiphon.frames import FRAME_RATE, NO_AUDIO, Samples, frames_covering, silent_frame
 from antiphon.options import check_keywords
@@ -74,7 +75,9 @@ class AgentLoop:
         self.runner = AgentRunner(agent, self.call, options.get("timeout", USUAL_TIMEOUT), *parts)
         self.voice = Voice(context, options.get("model"), call_id, changes, self.playback)
         self.supplied = 0.0  # seconds of silence that stood in for the line
-        self._line = Line(AudioSource(line, sample_rate, options.get("encoding", "pcm16")), changes)
+        self._source = AudioSource(line, sample_rate, options.get("encoding", "pcm16"))
+        self._line = Line(self._source, changes)
+        self._tenant, self._meter = current_tenant.get(), InputMeter()
         rate, encoding = options.get("output_rate"), options.get("output_encoding", "pcm16")
         self._output = OutputFormat(rate, encoding)
         self._tasks: list[asyncio.Task[None]] = []
@@ -95,6 +98,7 @@ class AgentLoop:
                 yield self._play(index, frame)
                 index += 1
         finally:
+            self._meter.reach(self._source.seconds)
             self.playback.end()
             self._turns.end()
             for task in self._tasks:
@@ -116,6 +120,7 @@ class AgentLoop:
     async def _open(self) -> None:
         context, options, changes = self._context, self._options, self._changes
         stt = await context.route(need_of("transcribe", options.get("transcribe")))
+        self._meter = InputMeter(stt.info.model)
         self._ear = ear = Ear(context, stt, self.call.id, changes)
         self.turn_taking = TurnTaking(ear, self.playback, self._turns, self._note_heard)
         self.turn_taking.pauses.follow(options.get("turns"))
@@ -214,6 +219,9 @@ class AgentLoop:
         turn_taking, now = self.turn_taking, self.turn_taking.now
         turn_taking.push(frame)
         audio, text = self.playback.play(now, turn_taking.caller_has_floor)
+        self._meter.reach(self._source.seconds)
+        if audio is not None:
+            self._tenant.count(self.voice.model.model, spoken=1 / FRAME_RATE)
         audio = silent_frame() if audio is None else audio
         turn_taking.echo.note_played(audio)
         heard, self._heard = self._heard, []

@@ -16,6 +16,7 @@ from antiphon.audio.output import OutputFormat
 from antiphon.calls.context import CallContext
 from antiphon.calls.needs import voice_need
 from antiphon.calls.speech_call import speak
+from antiphon.calls.tenant import Uncounted, current_tenant
 from antiphon.errors import Busy, Idle, InvalidInput, Unavailable
 from antiphon.results import Chunk
 from antiphon.transport.priority import Priority
@@ -56,6 +57,7 @@ class Voice:
             self._changes.notify()
 
     async def run(self, reserves_slot: bool) -> None:
+        current_tenant.set(Uncounted(current_tenant.get()))  # as only what is played counts
         await self._changes.until(lambda: reserves_slot or self._playback.to_make)
         give_up_at, patience = math.inf, (await self._context.codec()).resume_timeout
         while True:
@@ -94,7 +96,7 @@ class Voice:
     async def _make(self) -> None:
         own = self._context.options
         need = voice_need(self._name, own.voice, own.prompt)
-        self._model = (await self._context.route(need)).info
+        self.model = (await self._context.route(need)).info
         try:
             async with contextlib.aclosing(self._chunks()) as chunks:
                 async for chunk in chunks:
@@ -106,7 +108,7 @@ class Voice:
         self._spoken = self._utterance.sent if self._utterance else 0
 
     def _chunks(self) -> AsyncGenerator[Chunk, None]:
-        context, model, text = self._context, self._model, self._text()
+        context, model, text = self._context, self.model, self._text()
         if model.kind == MODEL_KIND_DIALOGUE:
             return recite(context, text, model, self._call_id)
         return speak(
@@ -116,7 +118,7 @@ class Voice:
     async def _add(self, chunk: Chunk) -> None:
         if utterance := self._utterance:
             self._spoken = utterance.sent
-            is_dialogue = self._model.kind == MODEL_KIND_DIALOGUE
+            is_dialogue = self.model.kind == MODEL_KIND_DIALOGUE
             utterance.add(chunk.audio, chunk.text if is_dialogue else chunk.source)
             self._changes.notify()
             await self._changes.until(lambda: utterance.frames_left < _AHEAD)
@@ -129,9 +131,9 @@ class Voice:
             await self._changes.until(lambda: self._playback.to_make)
         self._utterance, self._spoken, utterance.is_being_made = utterance, utterance.sent, True
         # Pocket TTS waits for a whole sentence, so the first clause is given as a text of its own.
-        speech = self._model.speech
+        speech = self.model.speech
         cuts_clause = (
-            not utterance.sent and self._model.HasField("speech") and not speech.times_words
+            not utterance.sent and self.model.HasField("speech") and not speech.times_words
         )
 
         def has_more() -> bool:

@@ -5,6 +5,8 @@ import weakref
 from antiphon.calls.persona import Persona
 from antiphon.calls.pipeline import Pipeline, close_pipelines
 from antiphon.calls.session_options import CallOptions, SessionOptions
+from antiphon.calls.tenant import current_tenant
+from antiphon.errors import InvalidInput
 from antiphon.hosting.deployment import Deployment
 from antiphon.transport.priority import Priority
 from antiphon.transport.routing import LmInfo, Need, Route
@@ -26,7 +28,16 @@ class CallContext:
         return pipeline
 
     async def route(self, need: Need) -> Route:
-        return await (await self.deployment.router()).route(need)
+        """Where several models would do, the choice is among those that the tenant may use."""
+        router, tenant = await self.deployment.router(), current_tenant.get()
+        try:
+            route = await router.route(need)
+        except InvalidInput:
+            if all(map(tenant.may_use, router.models)) or need.name:
+                raise
+            route = await router.route(need.among(tenant.may_use))
+        tenant.check_model(route.info)
+        return route
 
     async def persona_for(self, lm: LmInfo) -> Persona | None:
         """The voice and the prompt to send to a model, which refuses them if it cannot take them.

@@ -4,12 +4,15 @@ import asyncio
 import logging
 import math
 import time
+import weakref
 from collections.abc import AsyncGenerator, Coroutine, Iterable
 from typing import Any, Self
 
 from antiphon.calls.bulk import take_turn
+from antiphon.calls.tenant import current_tenant
 from antiphon.errors import Error
 from antiphon.frames import FRAME_SECONDS
+from antiphon.tracing import Span, has_current_span, start_span
 from antiphon.transport.priority import PACED, RUSHING, Priority
 from antiphon.wire.mailbox import Mailbox
 from antiphon.wire.metadata import new_call_id
@@ -20,6 +23,7 @@ _LONGEST_LULL = 0.5  # seconds; behind a slow LM, a full pipeline must not let t
 _BULK_RUN = 4  # frames that a file sends before it lets the process's other calls run
 _LAG_HOLDS = 2  # seconds; a server that lags says so every second
 _END = object()
+_first_spans = weakref.WeakValueDictionary[str, Span]()  # by call id
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +34,12 @@ class Pipeline:
     def __init__(self, call_id: str | None = None, priority: Priority = Priority.LIVE) -> None:
         self.call_id = call_id or new_call_id()
         self.priority = priority
+        self.team = current_tenant.get().name
+        self.span = self._start_span()
+        self._started_at: float | None = time.monotonic() if self.span else None  # until a result
         self._lags: dict[str, tuple[float, float]] = {}  # by server: seconds, and when it said so
         self.links: set[Link] = set()
+        self.stream_spans: list[Span] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._results = Mailbox()  # of at most the frames in flight
         self._in_flight = 0
@@ -44,8 +52,24 @@ class Pipeline:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, _: object, failure: object, __: object) -> None:
+        self._end_span(type(failure).__name__ if isinstance(failure, Exception) else None)
         await close_pipelines([self])
+
+    def _start_span(self) -> Span:
+        """A call may have several pipelines, as an agent's has. All of them are in one trace."""
+        first = None if has_current_span() else _first_spans.get(self.call_id)
+        details = {"call_id": self.call_id, "priority": self.priority.value}
+        if first:
+            return first.child("call", "INTERNAL", **details)
+        if span := start_span("call", "INTERNAL", None, **details):
+            _first_spans[self.call_id] = span
+        return span
+
+    def _end_span(self, error: str | None) -> None:
+        for span in self.stream_spans:
+            span.end()
+        self.span.end(error)
 
     def stop(self) -> list[asyncio.Future[None]]:
         """Ends the call. A caller that reads on fails. Each future is done once a slot is free."""
@@ -106,6 +130,9 @@ class Pipeline:
         """What the last stage delivers, or else the first failure of any."""
         while (result := await self._results.get()) is not _END:
             self.drop()
+            if self._started_at:
+                self.span.stage("first audio", self._started_at)
+                self._started_at = None
             yield result
 
     @property

@@ -38,6 +38,8 @@ class SpeakStream(ResumableStream):
     the last frames' codes.
     """
 
+    _rpc = "Speak"
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -80,7 +82,7 @@ class SpeakStream(ResumableStream):
             file = await self._voice.announce(server.info, self._codec, self._owner.call_id)
             request.config.voice_file.CopyFrom(file)
         data = self._voice.data if self._voice else b""
-        with self._opening(server, "Speak", request) as stream:
+        with self._opening(server, self._rpc, request) as stream:
             response = await stream.reply()
             if response.HasField("send_voice") and self._voice:
                 for start in range(0, len(data), _PART_BYTES):

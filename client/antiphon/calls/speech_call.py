@@ -12,6 +12,7 @@ from antiphon.calls.codec_streams import DecodeStream, samples_of
 from antiphon.calls.context import CallContext
 from antiphon.calls.needs import need_of
 from antiphon.calls.speak_stream import SpeakStream, check_speaks_text
+from antiphon.calls.tenant import current_tenant
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_RATE, Samples
 from antiphon.options import (
@@ -89,6 +90,7 @@ async def speak(
     held_voice = options.held_voice
     if (name := options.voice_name(lm.info.speech)) is not None:
         config.voice_name, held_voice = name, None
+    tenant = current_tenant.get()
     # The frames at the decoder. None stands for one of the voice's, which only primes it.
     spoken: deque[SpokenFrame | None] = deque()
 
@@ -114,6 +116,7 @@ async def speak(
         async for audio in pipeline.results():
             if frame := spoken.popleft():
                 speaker.note_read(frame.index + 1)
+                tenant.count(lm.info.model, spoken=1 / FRAME_RATE)
                 yield _chunk_of(frame, samples_of(audio), output, pipeline.lag)
                 if frame.index + 1 == options.max_frames:
                     return

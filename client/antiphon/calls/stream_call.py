@@ -11,7 +11,9 @@ from antiphon.calls.bulk import priority_of
 from antiphon.calls.context import CallContext
 from antiphon.calls.feeder import Feeder, MarkerFeeder
 from antiphon.calls.needs import listener_need, need_of
+from antiphon.calls.tenant import InputMeter, current_tenant
 from antiphon.errors import InvalidInput
+from antiphon.frames import SAMPLE_RATE
 from antiphon.results import Chunk
 from antiphon.steering import CallControls
 from antiphon.transcription.transcriber import Transcriber
@@ -57,10 +59,17 @@ class StreamCall:
                 config, persona, options.max_frames, controls, self.output, listener
             )
             priority = priority_of(pcm, self.bulk, lm.info.kind == MODEL_KIND_DIALOGUE)
+            models = [route.info.model for route in (lm, listener and listener.route) if route]
+            meter, tenant = InputMeter(*models), current_tenant.get()
             async with context.new_pipeline(call_id, priority) as pipeline:
                 await (call := AudioCall(pipeline, await context.codec(), lm, own)).open()
-                async for chunk in call.chunks(feeder):
-                    yield chunk
+                try:
+                    async for chunk in call.chunks(feeder):
+                        meter.reach(source.seconds if source else 0)
+                        tenant.count(models[0], spoken=len(chunk.audio) / SAMPLE_RATE)
+                        yield chunk
+                finally:
+                    meter.reach(source.seconds if source else 0)
         finally:
             controls.end()
 

@@ -13,6 +13,7 @@ from antiphon.calls.needs import need_of
 from antiphon.calls.parallel_parts import hear_in_parts
 from antiphon.calls.recognizer import Progress, Recognizer
 from antiphon.calls.split_channels import Merger, checked_names, live_channels, stored_channels
+from antiphon.calls.tenant import InputMeter
 from antiphon.errors import InvalidInput
 from antiphon.options import check_keywords
 from antiphon.results import Heard
@@ -64,9 +65,14 @@ class TranscriptionJob:
         persona = await context.persona_for(lm.info)
         shared = AudioCallOptions(options.transcribe_config(), persona, options.max_frames)
         recognizer = Recognizer(context, self._call_id, lm, shared, self._turns)
-        async with contextlib.aclosing(self._hear(recognizer)) as reports:
-            async for chunk, events, seconds, _ in reports:
-                yield Heard(chunk, events, seconds)
+        meter, source = InputMeter(lm.info.model), self._source
+        try:
+            async with contextlib.aclosing(self._hear(recognizer)) as reports:
+                async for chunk, events, seconds, _ in reports:
+                    meter.reach(source.seconds or seconds)  # each channel has a source of its own
+                    yield Heard(chunk, events, seconds)
+        finally:
+            meter.reach(source.seconds)
 
     def _hear(self, recognizer: Recognizer) -> AsyncGenerator[Progress, None]:
         if recognizer.max_frames:  # which limits a call, so it would cut every part short

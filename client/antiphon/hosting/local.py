@@ -18,7 +18,10 @@ _STOP_TIMEOUT = 5  # seconds
 
 
 # What must not reach services that only this process will call.
-_PUBLIC_ONLY = ("ANTIPHON_TOKEN", "ANTIPHON_TLS", "ANTIPHON_METRICS_PORT", "ANTIPHON_CODEC=")
+_PUBLIC_ONLY = (
+    *("ANTIPHON_TOKEN", "ANTIPHON_KEYS", "ANTIPHON_SERVICE_TOKEN", "ANTIPHON_TLS"),
+    *("ANTIPHON_METRICS_PORT", "ANTIPHON_CODEC="),
+)
 
 
 class LocalServices:

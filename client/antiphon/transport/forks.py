@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from antiphon.errors import Error
 
-_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
+_SETTINGS = {"GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "ERROR"}
 
 _started_in: int | None = None  # a process id
 
@@ -16,18 +16,18 @@ def starting_grpc() -> Iterator[None]:
     """Surrounds the making of a channel. gRPC reads its settings as it makes its first.
 
     Its own support for forks does not work with asyncio, and now and then aborts the child, even
-    one that has no use for gRPC. So that is turned off, unless the user has set it.
+    one that has no use for gRPC. So that is turned off, unless the user has set it. So are the
+    lines that it prints whenever a server goes away.
     """
     global _started_in
-    is_ours = _started_in is None and _FORK_SUPPORT not in os.environ
+    ours = [name for name in _SETTINGS if _started_in is None and name not in os.environ]
     _started_in = os.getpid()
-    if is_ours:
-        os.environ[_FORK_SUPPORT] = "0"
+    os.environ.update({name: _SETTINGS[name] for name in ours})
     try:
         yield
     finally:
-        if is_ours:
-            os.environ.pop(_FORK_SUPPORT, None)
+        for name in ours:
+            os.environ.pop(name, None)
 
 
 def is_forked() -> bool:

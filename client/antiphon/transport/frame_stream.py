@@ -1,5 +1,6 @@
 """The resumable streams that answer frame for frame: `Encode`, `Generate` and `Decode`."""
 
+import time
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -16,7 +17,6 @@ from antiphon.v1.common_pb2 import Resume
 class FrameStream(ResumableStream):
     """A stream in which each numbered frame is answered once. It keeps a history to replay."""
 
-    _rpc: str
     _request: Callable[..., Message]
 
     def __init__(self, owner: StreamOwner, replicas: Connector) -> None:
@@ -27,11 +27,15 @@ class FrameStream(ResumableStream):
         self._room = 0  # in the server's window
         self._max_history = 0
         self._has_ended = False
+        self._delivered = 0  # the index after the last frame that any server has been sent
+        self._is_traced = bool(owner.span)
 
     def send(self, frame: Any) -> None:
         """Numbers a frame and queues it. The caller bounds how many are unanswered."""
         frame.index = self._first + len(self._frames)
         self._frames.append(frame)
+        if self._is_traced and not self._awaited_since:
+            self._awaited_since = time.monotonic()
         self._write()
 
     def end(self) -> None:
@@ -52,7 +56,10 @@ class FrameStream(ResumableStream):
         config = await self._configure(server)
         if resuming:
             history = max(0, self._history_end - self._first)
-            config.resume.CopyFrom(Resume(first_index=self._first, history_frames=history))
+            self._delivered = max(self._delivered, self._sent)
+            counted = max(0, self._delivered - self._first - history)
+            resume = Resume(first_index=self._first, history_frames=history, counted_frames=counted)
+            config.resume.CopyFrom(resume)
         with self._opening(server, self._rpc, self._request(config=config)) as stream:
             self._accepted = (await stream.reply()).accepted
         return stream
@@ -78,6 +85,10 @@ class FrameStream(ResumableStream):
         if frame.index < self._answered:
             return False
         self._answered += 1
+        if self._is_traced:
+            self._note_any_stall()
+            if self._answered < self._first + len(self._frames):
+                self._awaited_since = time.monotonic()
         self._record(frame)
         while self._history_end - self._first > self._max_history:
             self._first += 1

@@ -10,17 +10,19 @@ from typing import Any, Protocol, Self
 from google.protobuf.message import Message
 
 from antiphon.errors import Busy, Error, Mismatch, Reason, Unavailable
+from antiphon.tracing import Span
 from antiphon.transport.identity import is_same_model
 from antiphon.transport.priority import Priority
 from antiphon.transport.replicas import Connector, retry_until
 from antiphon.transport.servers import Server
 from antiphon.transport.services import LM
-from antiphon.wire.metadata import CALL_ID, PRIORITY, SUSPECT, Metadata
+from antiphon.wire.metadata import CALL_ID, PRIORITY, SUSPECT, TEAM, Metadata
 from antiphon.wire.stream import Inbox, Link
 
 # A stream gives up after more failed steps than this. One that causes them is usually found out at
 # its second, which it runs alone.
 _MAX_FAILED_STEPS = 2
+_STALL = 0.5  # seconds for which a frame is unanswered, after which a trace shows it
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,10 @@ class StreamOwner(Protocol):
 
     call_id: str
     priority: Priority
+    team: str  # whose call it is, if it is made for another
     links: set[Link]  # which it cancels as it ends
+    span: Span
+    stream_spans: list[Span]  # which it ends as it ends
 
     def report_lag(self, server: str, seconds: float) -> None: ...
 
@@ -57,12 +62,15 @@ class ResumableStream(ABC):
     """A stream that goes on with another replica when its own dies, hangs or drains."""
 
     info: Any  # the first server's answer to GetInfo
+    _rpc: str
 
     def __init__(self, owner: StreamOwner, replicas: Connector) -> None:
         self._owner = owner
         self._replicas = replicas
         self._link: Link | None = None  # None while nothing can be sent
         self._give_up_at: float | None = None
+        self._span = Span()
+        self._awaited_since: float | None = None  # an answer, if the stream is traced
         self._failed_steps = 0
         self._is_suspect = False  # from a failed step until the next new answer
 
@@ -74,6 +82,8 @@ class ResumableStream(ABC):
             return await self._start(server, resuming=False)
 
         self._on_answer = on_answer
+        self._span = self._owner.span.child(self._rpc, "CLIENT")
+        self._owner.stream_spans.append(self._span)
         self._switch_to(await self._replicas.connect(start))
         self._owner.start(self._supervise(on_end))
         return self
@@ -105,13 +115,18 @@ class ResumableStream(ABC):
             try:
                 response = await self._stream.read()
             except Error as failure:
+                self._note_any_stall()
                 self._check_may_move(failure)
                 timeout = self._replicas.resume_timeout
                 self._give_up_at = self._give_up_at or time.monotonic() + timeout
                 self._leave()
-                self._switch_to(await retry_until(self._find_another, self._give_up_at, failure))
+                with self._resuming():
+                    self._switch_to(
+                        await retry_until(self._find_another, self._give_up_at, failure)
+                    )
                 continue
             if response is None:
+                self._span.end()
                 return on_end()
             if response.notice.lag_seconds:
                 self._owner.report_lag(str(self._stream.server), response.notice.lag_seconds)
@@ -129,14 +144,33 @@ class ResumableStream(ABC):
 
     async def _try_to_move(self) -> None:
         """Leaves a draining server if another has room. Otherwise the next notice tries again."""
-        self._stream.hold()  # so that the history stays as the new server is told it is
+        # Both ways stop, so that the history stays as the new server is told it is.
+        link, self._link, started_at = self._link, None, time.monotonic()
+        self._stream.hold()
         try:
             stream = await self._find_another()
         except (Busy, Unavailable):
+            self._link = link
+            self._write()
             self._stream.follow(self._take)
         else:
+            self._span.stage("resume", started_at, **_place_of(self._stream.server))
             self._leave()
             self._switch_to(stream)
+
+    @contextlib.contextmanager
+    def _resuming(self) -> Iterator[None]:
+        started_at, lost = time.monotonic(), self._stream.server
+        try:
+            yield
+        finally:
+            self._span.stage("resume", started_at, error=f"{lost} was lost", **_place_of(lost))
+
+    def _note_any_stall(self) -> None:
+        since, self._awaited_since = self._awaited_since, None
+        if since and time.monotonic() - since > _STALL:
+            server = self._stream.server
+            self._span.stage("stall", since, error=f"{server} did not answer", **_place_of(server))
 
     async def _find_another(self) -> ClientStream:
         async def start(server: Server) -> ClientStream:
@@ -158,7 +192,9 @@ class ResumableStream(ABC):
     def _opening(self, server: Server, rpc: str, request: Message) -> Iterator[ClientStream]:
         """A new stream, which is cancelled unless the block succeeds."""
         metadata = [(CALL_ID, self._owner.call_id), (PRIORITY, self._owner.priority.value)]
-        stream = ClientStream(server, rpc, metadata + [(SUSPECT, "1")] * self._is_suspect, request)
+        optional = {TEAM: self._owner.team, SUSPECT: "1" * self._is_suspect} | self._span.headers
+        metadata += [(name, value) for name, value in optional.items() if value]
+        stream = ClientStream(server, rpc, metadata, request)
         self._owner.links.add(stream.link)
         try:
             yield stream
@@ -168,6 +204,7 @@ class ResumableStream(ABC):
 
     def _switch_to(self, stream: ClientStream) -> None:
         self._stream, self._link = stream, stream.link
+        self._span.describe(**_place_of(stream.server))
         self._rewind()
         self._write()
         stream.follow(self._take)
@@ -178,3 +215,7 @@ class ResumableStream(ABC):
 
     def _cancel(self, link: Link) -> None:
         link.cancel().add_done_callback(lambda _: self._owner.links.discard(link))
+
+
+def _place_of(server: Server) -> dict[str, Any]:
+    return {"service": server.kind.name, "server": server.target, "model": server.info.model}

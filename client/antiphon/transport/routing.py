@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from antiphon.errors import Denied, Error, InvalidInput, Mismatch, Reason, Unavailable
@@ -23,6 +23,12 @@ class Need:
     example: str  # a model that can do it, and that runs on any machine
     preferences: Sequence[Callable[[LmInfo], object]]  # tried in order, until a model passes one
     name: str | None = None
+
+    def among(self, is_allowed: Callable[[LmInfo], bool]) -> "Need":
+        def both(prefers: Callable[[LmInfo], object]) -> Callable[[LmInfo], object]:
+            return lambda model: is_allowed(model) and prefers(model)
+
+        return replace(self, preferences=list(map(both, self.preferences)))
 
 
 @dataclass(frozen=True)

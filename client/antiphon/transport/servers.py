@@ -157,9 +157,9 @@ class Server:
         old, security = self._channel, self._security
         with starting_grpc():
             if security.tls:
-                name = security.server_name or self.address.rpartition(":")[0].strip("[]")
+                name = security.tls.server_name or self.address.rpartition(":")[0].strip("[]")
                 options = [*_OPTIONS, ("grpc.ssl_target_name_override", name)]
-                credentials = grpc.ssl_channel_credentials(*security.tls)
+                credentials = grpc.ssl_channel_credentials(*security.pems())
                 self._channel = grpc.aio.secure_channel(self.target, credentials, options)
             else:
                 self._channel = grpc.aio.insecure_channel(self.target, _OPTIONS)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61ntiphon/v1/common.proto\x12\x0b\x61ntiphon.v1\"2\n\x08\x41\x63\x63\x65pted\x12\x0e\n\x06window\x18\x01 \x01(\r\x12\x16\n\x0ehistory_frames\x18\x02 \x01(\r\"5\n\x06Resume\x12\x13\n\x0b\x66irst_index\x18\x01 \x01(\r\x12\x16\n\x0ehistory_frames\x18\x02 \x01(\r\"/\n\x06Notice\x12\x10\n\x08\x64raining\x18\x01 \x01(\x08\x12\x13\n\x0blag_seconds\x18\x02 \x01(\x02\"<\n\nAudioFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0b\n\x03pcm\x18\x02 \x01(\x0c\x12\x12\n\nis_rushing\x18\x03 \x01(\x08\"O\n\tCodeFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05\x63odes\x18\x02 \x03(\x05\x12\x0e\n\x06latent\x18\x03 \x03(\x02\x12\x14\n\x0cstarts_piece\x18\x04 \x01(\x08\"@\n\x05Slots\x12\r\n\x05total\x18\x01 \x01(\r\x12\x0c\n\x04\x66ree\x18\x02 \x01(\r\x12\x0c\n\x04room\x18\x03 \x01(\r\x12\x0c\n\x04load\x18\x04 \x01(\x02\"a\n\rCodecIdentity\x12\x11\n\tfile_name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x15\n\rcodebook_size\x18\x03 \x01(\r\x12\x16\n\x0eweights_sha256\x18\x04 \x01(\tB\x18Z\x16\x61ntiphon/v1;antiphonv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61ntiphon/v1/common.proto\x12\x0b\x61ntiphon.v1\"2\n\x08\x41\x63\x63\x65pted\x12\x0e\n\x06window\x18\x01 \x01(\r\x12\x16\n\x0ehistory_frames\x18\x02 \x01(\r\"M\n\x06Resume\x12\x13\n\x0b\x66irst_index\x18\x01 \x01(\r\x12\x16\n\x0ehistory_frames\x18\x02 \x01(\r\x12\x16\n\x0e\x63ounted_frames\x18\x03 \x01(\r\"/\n\x06Notice\x12\x10\n\x08\x64raining\x18\x01 \x01(\x08\x12\x13\n\x0blag_seconds\x18\x02 \x01(\x02\"<\n\nAudioFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0b\n\x03pcm\x18\x02 \x01(\x0c\x12\x12\n\nis_rushing\x18\x03 \x01(\x08\"O\n\tCodeFrame\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05\x63odes\x18\x02 \x03(\x05\x12\x0e\n\x06latent\x18\x03 \x03(\x02\x12\x14\n\x0cstarts_piece\x18\x04 \x01(\x08\"@\n\x05Slots\x12\r\n\x05total\x18\x01 \x01(\r\x12\x0c\n\x04\x66ree\x18\x02 \x01(\r\x12\x0c\n\x04room\x18\x03 \x01(\r\x12\x0c\n\x04load\x18\x04 \x01(\x02\"a\n\rCodecIdentity\x12\x11\n\tfile_name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x15\n\rcodebook_size\x18\x03 \x01(\r\x12\x16\n\x0eweights_sha256\x18\x04 \x01(\tB\x18Z\x16\x61ntiphon/v1;antiphonv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,15 +35,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCEPTED']._serialized_start=41
   _globals['_ACCEPTED']._serialized_end=91
   _globals['_RESUME']._serialized_start=93
-  _globals['_RESUME']._serialized_end=146
-  _globals['_NOTICE']._serialized_start=148
-  _globals['_NOTICE']._serialized_end=195
-  _globals['_AUDIOFRAME']._serialized_start=197
-  _globals['_AUDIOFRAME']._serialized_end=257
-  _globals['_CODEFRAME']._serialized_start=259
-  _globals['_CODEFRAME']._serialized_end=338
-  _globals['_SLOTS']._serialized_start=340
-  _globals['_SLOTS']._serialized_end=404
-  _globals['_CODECIDENTITY']._serialized_start=406
-  _globals['_CODECIDENTITY']._serialized_end=503
+  _globals['_RESUME']._serialized_end=170
+  _globals['_NOTICE']._serialized_start=172
+  _globals['_NOTICE']._serialized_end=219
+  _globals['_AUDIOFRAME']._serialized_start=221
+  _globals['_AUDIOFRAME']._serialized_end=281
+  _globals['_CODEFRAME']._serialized_start=283
+  _globals['_CODEFRAME']._serialized_end=362
+  _globals['_SLOTS']._serialized_start=364
+  _globals['_SLOTS']._serialized_end=428
+  _globals['_CODECIDENTITY']._serialized_start=430
+  _globals['_CODECIDENTITY']._serialized_end=527
 # @@protoc_insertion_point(module_scope)

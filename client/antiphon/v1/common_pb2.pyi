@@ -15,12 +15,14 @@ class Accepted(_message.Message):
     def __init__(self, window: _Optional[int] = ..., history_frames: _Optional[int] = ...) -> None: ...
 
 class Resume(_message.Message):
-    __slots__ = ("first_index", "history_frames")
+    __slots__ = ("first_index", "history_frames", "counted_frames")
     FIRST_INDEX_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    COUNTED_FRAMES_FIELD_NUMBER: _ClassVar[int]
     first_index: int
     history_frames: int
-    def __init__(self, first_index: _Optional[int] = ..., history_frames: _Optional[int] = ...) -> None: ...
+    counted_frames: int
+    def __init__(self, first_index: _Optional[int] = ..., history_frames: _Optional[int] = ..., counted_frames: _Optional[int] = ...) -> None: ...
 
 class Notice(_message.Message):
     __slots__ = ("draining", "lag_seconds")

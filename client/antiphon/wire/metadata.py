@@ -12,6 +12,7 @@ Metadata: TypeAlias = list[tuple[str, str]]
 CALL_ID = "antiphon-call-id"  # the id in the servers' logs
 PRIORITY = "antiphon-priority"  # the call's `Priority`; live if it is absent or unknown
 REASON = "antiphon-reason"  # a server's `Reason` for a status
+TEAM = "antiphon-team"  # whose call a gateway passes on, for a fair turn among files
 SUSPECT = "antiphon-suspect"  # the stream is resuming after a failed step, which it may have caused
 
 

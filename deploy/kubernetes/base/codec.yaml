@@ -23,6 +23,9 @@ spec:
             - {name: probes, containerPort: 9091}
           env:
             - {name: ANTIPHON_METRICS_PORT, value: "9091"}
+            - name: ANTIPHON_TOKEN
+              valueFrom:
+                secretKeyRef: {name: antiphon-token, key: token}
             - name: HF_TOKEN
               valueFrom:
                 secretKeyRef: {name: antiphon-hub, key: token, optional: true}

@@ -23,14 +23,21 @@ spec:
             - {name: probes, containerPort: 9093}
           env:
             - {name: ANTIPHON_METRICS_PORT, value: "9093"}
+            - {name: ANTIPHON_KEYS, value: /mnt/keys/keys.json}
+            - name: ANTIPHON_SERVICE_TOKEN
+              valueFrom:
+                secretKeyRef: {name: antiphon-token, key: token}
           resources:
             requests: {cpu: "1", memory: 1Gi}
             limits: {memory: 1Gi}
-          volumeMounts: []
+          volumeMounts:
+            - {name: keys, mountPath: /mnt/keys, readOnly: true}
           lifecycle:
             preStop:  # until the Service has stopped sending new connections here
               exec: {command: [sleep, "5"]}
-      volumes: []
+      volumes:
+        - name: keys
+          secret: {secretName: antiphon-keys}
 ---
 apiVersion: v1
 kind: Service

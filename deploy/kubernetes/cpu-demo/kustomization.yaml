@@ -1,4 +1,4 @@
-# The built-in demo model, on any cluster: no GPU, no download and no secrets.
+# The built-in demo model, on any cluster: no GPU and no download.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: antiphon

@@ -1,4 +1,4 @@
-# Mutual TLS and a token between all pods, from the secrets antiphon-tls and antiphon-token.
+# Mutual TLS between all pods, from the secret antiphon-tls.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 configMapGenerator:
@@ -12,12 +12,6 @@ configMapGenerator:
 patches:
   - target: {kind: Deployment}
     patch: |
-      - op: add
-        path: /spec/template/spec/containers/0/env/-
-        value:
-          name: ANTIPHON_TOKEN
-          valueFrom:
-            secretKeyRef: {name: antiphon-token, key: token}
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts/-
         value: {name: tls, mountPath: /mnt/tls, readOnly: true}

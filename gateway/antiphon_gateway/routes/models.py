@@ -11,7 +11,7 @@ from antiphon_gateway.errors import NotFound
 
 
 async def models(_: web.Request, backend: Backend) -> web.StreamResponse:
-    described = list(map(_describe, await backend.services.models()))
+    described = list(map(_describe, await backend.models()))
     return web.json_response({"object": "list", "data": described})
 
 
@@ -20,7 +20,7 @@ async def model(request: web.Request, backend: Backend) -> web.StreamResponse:
 
 
 async def speech_models(_: web.Request, backend: Backend) -> web.StreamResponse:
-    speakers = [info for info in await backend.services.models() if info.HasField("speech")]
+    speakers = [info for info in await backend.models() if info.HasField("speech")]
     return web.json_response({"models": [{"id": s.model, "name": s.model} for s in speakers]})
 
 
@@ -29,7 +29,7 @@ async def voices(_: web.Request, backend: Backend) -> web.StreamResponse:
     if name := await backend.known(backend.model_name):
         chosen = [await _named(backend, name)]
     else:
-        infos = await backend.services.models()
+        infos = await backend.models()
         chosen = [info for info in infos if info.HasField("speech")] or infos
     listed = [
         {"id": voice, "name": voice, "model": info.model}
@@ -40,10 +40,11 @@ async def voices(_: web.Request, backend: Backend) -> web.StreamResponse:
 
 
 async def _named(backend: Backend, name: str) -> LmInfo:
-    for info in await backend.services.models():
+    for info in await backend.models():
         if is_named(info, name):
             return info
-    if await backend.known(name):
+    is_hidden = any(is_named(info, name) for info in await backend.services.models())
+    if await backend.known(name) and not is_hidden:
         raise Unavailable(f"the model {name[:80]!r} does not answer")
     raise NotFound(f"no model is named {name[:80]!r}")
 

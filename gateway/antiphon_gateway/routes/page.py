@@ -21,7 +21,7 @@ from antiphon.results import Event
 from antiphon.transport.routing import LmInfo
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE, ModelKind
 from antiphon_gateway.backend import Backend, number, voice_name, voices_of
-from antiphon_gateway.errors import TooLarge, for_caller
+from antiphon_gateway.errors import Forbidden, TooLarge, for_caller
 from antiphon_gateway.sockets import Socket, json_object, until_first_ends
 from antiphon_gateway.uploads import UPLOADS, Upload
 
@@ -31,8 +31,10 @@ _LONGEST_WAIT = 30.0  # seconds, for the setup and for each part of an upload
 
 async def model(_: web.Request, backend: Backend) -> web.StreamResponse:
     """Describes the first or the named model, lists them all, and gives the gateway's limits."""
-    info = (await backend.services.info(backend.model_name)).lm
-    models = await backend.services.models()
+    if not (models := await backend.models()):
+        raise Forbidden(f"the key {backend.account.name} may use none of the models")
+    info = (await backend.services.info(backend.model_name or models[0].model)).lm
+    backend.account.check_model(info)
     listed = [_describe(one, models) for one in models]
     if backend.assistant:
         listed.insert(0, await _describe_assistant(backend))
@@ -128,6 +130,7 @@ class _LiveCall(Observer):
         self._problems: list[Error] = []  # that an agent's call has outlived, still to be sent
 
     async def serve(self) -> None:
+        self._backend.account.begin_call()  # here, as a browser is not told why a socket is refused
         setup = _Setup.parse(await self._next_message())
         recording = await self._upload("the voice file", setup.voice_bytes, setup.voice_name)
         file = await self._upload("the file", setup.file_bytes, setup.file_name)

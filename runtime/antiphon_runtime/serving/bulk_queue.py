@@ -5,18 +5,28 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from antiphon.errors import Busy
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 
-MAX_QUEUED = 256  # streams
+MAX_QUEUED = 256  # streams of one team
+_MOST_TEAMS = 4  # whose queues can all be full
 _PATIENCE = 10  # seconds that a stream waits for live callers to leave, who may stay for hours
 _CHECK_EVERY = 0.25  # seconds
 
 
+@dataclass
+class _TeamQueue:
+    """Only the stream at its head waits among the other teams'."""
+
+    head: asyncio.Lock = field(default_factory=asyncio.Lock)
+    length: int = 0
+
+
 class BulkQueue:
-    """The bulk streams that wait for one pool's slots, first come first served."""
+    """The bulk streams that wait for one pool's slots. Teams take turns, each in its own order."""
 
     def __init__(
         self, pool: SlotPool[Any, Any, Any], reserved: int | None, check_server: Callable[[], None]
@@ -28,26 +38,32 @@ class BulkQueue:
         self._pool = pool
         self._check_server = check_server
         self._head = asyncio.Lock()  # which is fair
+        self._teams: dict[str, _TeamQueue] = {}
         self._released = asyncio.Event()
         self._bulk_seen_at = -math.inf
         pool.on_release = self._released.set
 
-    async def wait(self, first: bool = False) -> None:
+    async def wait(self, first: bool = False, team: str = "") -> None:
         """Returns when the caller may take a slot, or raises `Busy`.
 
         It waits behind other bulk work for as long as that takes. A resumed stream goes `first`.
         """
         if not self._pool.has_bulk:
             self._pool.check_room()
-        if self.length >= MAX_QUEUED:
+        own = self._teams.get(team, _TeamQueue())
+        if own.length >= MAX_QUEUED or self.length >= _MOST_TEAMS * MAX_QUEUED:
             raise Busy(f"{MAX_QUEUED} files are already waiting for a slot; try again later")
-        self.length += 1
+        self._teams[team], own.length, self.length = own, own.length + 1, self.length + 1
         came_at = time.monotonic()
         try:
-            async with contextlib.nullcontext() if first else self._head:
+            async with contextlib.AsyncExitStack() as turn:
+                for head in () if first else (own.head, self._head):
+                    await turn.enter_async_context(head)
                 await self._wait_for_room(came_at)
         finally:
-            self.length -= 1
+            own.length, self.length = own.length - 1, self.length - 1
+            if not own.length:
+                del self._teams[team]
 
     async def _wait_for_room(self, came_at: float) -> None:
         while True:

@@ -12,6 +12,7 @@ from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, WIRE_SAMPLE, Samples
 from antiphon.v1.common_pb2 import AudioFrame
 from antiphon_runtime.scheduling.engine import Answer, Frame, Replay
+from antiphon_runtime.scheduling.leases import MAX_UNANSWERED_FRAMES
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.serving.streams import ServerStream
 
@@ -30,6 +31,10 @@ class FrameHandler(ABC, Generic[Frame, Answer]):
     max_frames: int | None = None
     is_followed = True  # False for an encoder whose call has no decoder
     is_played = False  # as in `Pace`
+    # For usage: which ways audio goes, and the frames that only start or flush the model.
+    takes_audio = gives_audio = False
+    prefix_frames = flush_frames = 0
+    input_end = math.inf  # the index of the frame that says that the audio is over
 
     def lead_in(self) -> list[Frame]:
         """Frames that the engine takes before the caller's first. Their answers are dropped."""
@@ -62,6 +67,15 @@ async def serve_frames(
     lead_in, pace, parse = handler.lead_in(), lease.pace, handler.parse
     next_answer = first_index - len(lead_in)
 
+    counted = min(resume.counted_frames, MAX_UNANSWERED_FRAMES)
+    first_new = max(first_index + resume.history_frames + counted, handler.prefix_frames)
+    # The last frames so far may be the flush, until the caller leaves without closing its side.
+    flush_frames, is_whole = handler.flush_frames, False
+
+    def usage() -> tuple[int, int]:
+        heard = int(min(next_frame - flush_frames, handler.input_end)) - first_new
+        return heard * handler.takes_audio, (next_answer - first_new) * handler.gives_audio
+
     def take(frame: Any) -> None:
         nonlocal next_frame
         if next_frame < limit:
@@ -79,17 +93,24 @@ async def serve_frames(
             next_answer += 1
 
     async def read() -> None:
+        nonlocal is_whole
         if next_frame < limit:
             await stream.read_frames(take)
         if next_frame < first_index + resume.history_frames:
             raise InvalidInput("the stream ended before all of its history had come")
+        is_whole = True
         lease.finish()
 
-    lease.on_answers = respond
+    lease.on_answers, stream.usage = respond, usage
     for frame in lead_in:
         lease.put(frame)
     stream.accept(lease.window, handler.max_history)
-    await stream.run(lease.wait_for_end(), read(), waits_for_caller=lambda: lease.waits_for_caller)
+    try:
+        await stream.run(
+            lease.wait_for_end(), read(), waits_for_caller=lambda: lease.waits_for_caller
+        )
+    finally:
+        flush_frames *= is_whole
 
 
 def parse_codes(codes: Sequence[int], index: int, codebooks: int, codebook_size: int) -> list[int]:

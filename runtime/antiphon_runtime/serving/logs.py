@@ -9,7 +9,9 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
+from antiphon import tracing
 from antiphon.printable import printable
+from antiphon_runtime.exiting import clean_ups
 
 LogLevel: TypeAlias = Literal["debug", "info", "warning", "error"]
 
@@ -18,7 +20,7 @@ _announcements = logging.getLogger(f"{__name__}.announcements")
 
 
 def configure_logging(service: str, level: LogLevel) -> None:
-    """Logs Antiphon's packages at `level`, to stderr.
+    """Logs Antiphon's packages at `level`, to stderr, and names the service in any traces.
 
     Other libraries log only warnings, because their request logs can hold tokens.
     """
@@ -28,6 +30,8 @@ def configure_logging(service: str, level: LogLevel) -> None:
     for package in ("", "_runtime", "_codec", "_lm", "_gateway", "_cli"):
         logging.getLogger(f"antiphon{package}").setLevel(level.upper())
     _announcements.setLevel(logging.INFO)
+    tracing.name_service(service)
+    clean_ups.add(tracing.flush)
     if as_json:
         _log_what_would_be_printed()
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import grpc
@@ -15,13 +14,15 @@ from grpc_reflection.v1alpha import reflection
 from antiphon.errors import Denied, Error, StartupError, Unavailable
 from antiphon.transport.addresses import join_address
 from antiphon.wire.outbox import MAX_MESSAGE_BYTES
+from antiphon_runtime.access.certificates import Certificates
+from antiphon_runtime.access.keyring import bearer
 from antiphon_runtime.devices.memory import tune_allocator_for_loading
 from antiphon_runtime.devices.memory_plan import Allowance, Demand, plan_memory
-from antiphon_runtime.serving.listening import Tokens, bearer, cannot_listen, listen, server_context
+from antiphon_runtime.serving.listening import cannot_listen, listen
 from antiphon_runtime.serving.service import MULTIPLEX, Service
+from antiphon_runtime.serving.signals import keep_reloading
 from antiphon_runtime.serving.state import ServerState
 from antiphon_runtime.serving.streams import call_id_in, log_failure
-from antiphon_runtime.settings import Settings
 from antiphon_runtime.wire.plain import Context, abort
 
 _OPTIONS = (
@@ -54,7 +55,7 @@ async def serving(
     """
     settings, state, name = service.settings, service.state, service.descriptor.full_name
     server = grpc.aio.server(interceptors=[_AdmissionInterceptor(name, state)], options=_OPTIONS)
-    addresses = {"address": join_address(settings.host, _bind(server, settings))}
+    addresses = {"address": join_address(settings.host, _bind(server, state))}
     service.register(server)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -74,6 +75,7 @@ async def serving(
 
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(state.batcher.stop)
+        stack.callback(asyncio.create_task(keep_reloading(state.reload)).cancel)
         if settings.metrics_port is not None:
             from antiphon_runtime.serving.probes import serving_probes  # slow to import
 
@@ -127,22 +129,31 @@ def _load(service: Service, demand: Demand, allowance: Allowance) -> None:
         ) from error
 
 
-def _bind(server: grpc.aio.Server, settings: Settings) -> int:
+def _bind(server: grpc.aio.Server, state: ServerState) -> int:
     # Try the port first: gRPC does not say why a bind failed, and reports success if only one of
     # a name's addresses binds.
-    listen(settings.host, settings.port).close()
-    access, address = settings.access, join_address(settings.host, settings.port)
+    listen((settings := state.settings).host, settings.port).close()
+    address = join_address(settings.host, settings.port)
     try:
-        if not (access.tls_cert and access.tls_key):
+        if not settings.access.tls_cert:
             return server.add_insecure_port(address)
-        server_context(access.tls_cert, access.tls_key, access.tls_client_ca)  # for its errors
-        pair = (Path(access.tls_key).read_bytes(), Path(access.tls_cert).read_bytes())
-        clients = Path(access.tls_client_ca).read_bytes() if access.tls_client_ca else None
-        return server.add_secure_port(
-            address, grpc.ssl_server_credentials([pair], clients, bool(clients))
-        )
+        return server.add_secure_port(address, _credentials(state.certificates))
     except RuntimeError as error:
         raise cannot_listen(settings.host, settings.port, error) from error
+
+
+def _credentials(certificates: Certificates) -> grpc.ServerCredentials:
+    """gRPC asks at each handshake whether they have changed. Open connections are not affected."""
+    in_use = None
+
+    def fetch() -> Any:
+        nonlocal in_use
+        if (pems := certificates.pems) is in_use:
+            return None
+        in_use, pair = pems, (pems.key or b"", pems.cert or b"")
+        return grpc.ssl_server_certificate_configuration([pair], pems.client_ca)
+
+    return grpc.dynamic_ssl_server_credentials(fetch(), fetch, bool(certificates.pems.client_ca))
 
 
 class _AdmissionInterceptor(grpc.aio.ServerInterceptor):
@@ -151,7 +162,6 @@ class _AdmissionInterceptor(grpc.aio.ServerInterceptor):
     def __init__(self, service_name: str, state: ServerState) -> None:
         self._prefix = f"/{service_name}/"
         self._state = state
-        self._tokens = Tokens(state.settings.access.token)
 
     async def intercept_service(
         self,
@@ -160,7 +170,7 @@ class _AdmissionInterceptor(grpc.aio.ServerInterceptor):
     ) -> Any:
         method = handler_call_details.method
         metadata = dict(handler_call_details.invocation_metadata or ())
-        if not self._tokens.accept(bearer(str(metadata.get("authorization")))):
+        if not self._state.accounts.keyring.identify(bearer(str(metadata.get("authorization")))):
             self._state.metrics.refusals.labels("unauthenticated").inc()
             denial = Denied("the token is missing or wrong; give token= or ANTIPHON_TOKEN")
             return _refusal(denial, method, metadata)

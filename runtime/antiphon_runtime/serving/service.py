@@ -18,6 +18,8 @@ from antiphon.errors import Error, InvalidInput
 from antiphon.v1 import multiplex_pb2
 from antiphon.v1.common_pb2 import Slots
 from antiphon.wire.stream import Sink
+from antiphon_runtime.access.keyring import bearer
+from antiphon_runtime.access.keys import Key
 from antiphon_runtime.devices.memory import tune_allocator_for_steps
 from antiphon_runtime.devices.memory_plan import Allowance, Demand
 from antiphon_runtime.devices.placement import choose_device, fit_threads
@@ -90,7 +92,7 @@ class Service(ABC):
             pool.admission.is_steady = device.type != "cpu"
         self._link_pools()
         state.tell_neighbours()
-        self._rpcs = {**self.model.rpcs(self.pools), "GetInfo": self._get_info}
+        self._rpcs = self.model.rpcs(self.pools)
 
     def summary(self) -> str:
         """One line for the operator on what was loaded."""
@@ -117,11 +119,16 @@ class Service(ABC):
         return info
 
     def open_stream(
-        self, rpc: str, metadata: Mapping[str, Any], caller: Sink, writable: asyncio.Event
+        self,
+        rpc: str,
+        metadata: Mapping[str, Any],
+        caller: Sink,
+        writable: asyncio.Event,
+        key: Key | None,
     ) -> ServerStream:
         """Starts to serve a stream, whichever way it came."""
         response = GetMessageClass(self.descriptor.methods_by_name[rpc].output_type)
-        stream = ServerStream(self.state, metadata, caller, writable, response)
+        stream = ServerStream(self.state, metadata, caller, writable, response, key)
         stream.start(rpc, lambda stream: self._find_rpc(rpc)(stream))
         return stream
 
@@ -148,13 +155,28 @@ class Service(ABC):
             for method in self.descriptor.methods
             if method.server_streaming
         }
-        await Demultiplexer(context, self.open_stream, requests, self.settings.idle_timeout).serve()
+        opener = partial(self.open_stream, key=self._key_of(context))
+        await Demultiplexer(context, opener, requests, self.settings.idle_timeout).serve()
 
-    async def _get_info(self, _: Message) -> Any:
-        return self.describe()
+    def _key_of(self, context: Context) -> Key:
+        """One that has been revoked since the RPC was let in is still a key, which fails."""
+        secret = bearer(metadata_of(context).get("authorization"))
+        return self.state.accounts.keyring.identify(secret) or Key("revoked")
+
+    def _describe_to(self, key: Key) -> Any:
+        """Only the slots that a key's limit lets it take count as free."""
+        info = self.describe()
+        for name in self.pools:
+            if (room := self.state.accounts.room_for(key, name)) is not None:
+                slots = getattr(info, self._slots_field(name))
+                slots.free, slots.room = min(slots.free, room), min(slots.room, room)
+        return info
 
     async def _serve_unary(self, rpc: str, request: Message, context: Context) -> Any:
         try:
+            if rpc == "GetInfo":
+                return self._describe_to(self._key_of(context))
+            self.state.accounts.check(self._key_of(context))
             return await self._find_rpc(rpc)(request)
         except Error as error:
             log_failure(error, call_id_in(metadata_of(context)), rpc)
@@ -171,7 +193,8 @@ class Service(ABC):
             return grpc.stream_stream_rpc_method_handler(self._serve_multiplexed, *codecs)
 
         async def serve_plain(_requests: object, context: Context) -> None:
-            await PlainRpc(context, response).serve(self.open_stream, method.name)
+            opener = partial(self.open_stream, key=self._key_of(context))
+            await PlainRpc(context, response).serve(opener, method.name)
 
         self.state.metrics.expect_streams(method.name)
         return grpc.stream_stream_rpc_method_handler(serve_plain, *codecs)

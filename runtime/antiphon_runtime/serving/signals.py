@@ -14,6 +14,25 @@ def on_signal(number: signal.Signals, handler: Callable[[], object]) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(handler))
 
 
+def ignore_hang_ups() -> None:
+    """SIGHUP asks a server to read its files again, and must not kill one that is starting."""
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+
+def on_hang_up(handler: Callable[[], object]) -> None:
+    if hasattr(signal, "SIGHUP"):
+        on_signal(signal.SIGHUP, handler)
+
+
+async def keep_reloading(reload: Callable[[], None]) -> None:
+    """Calls it every second, and at SIGHUP."""
+    on_hang_up(reload)
+    while True:
+        await asyncio.sleep(1)
+        reload()
+
+
 def run_until_terminated(job: Coroutine[Any, Any, None]) -> None:
     """As `asyncio.run`, but SIGTERM cancels the job as Ctrl-C does, and then exits."""
 

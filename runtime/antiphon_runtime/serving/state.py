@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from antiphon.errors import Reason, Unavailable
+from antiphon_runtime.access.certificates import Certificates
 from antiphon_runtime.scheduling.batcher import Batcher
 from antiphon_runtime.scheduling.budget import Neighbour
 from antiphon_runtime.scheduling.costs import StepCosts
 from antiphon_runtime.scheduling.engine import Answer, Engine, Frame, Options
 from antiphon_runtime.scheduling.jobs import StepRecord
 from antiphon_runtime.scheduling.slot_pool import SlotPool
+from antiphon_runtime.serving.accounts import Accounts
 from antiphon_runtime.serving.bulk_queue import BulkQueue
 from antiphon_runtime.serving.metrics import Metrics
 from antiphon_runtime.serving.neighbours import Neighbours
@@ -38,7 +40,11 @@ class ServerState:
         self.settings = settings
         self.batcher = Batcher()
         self.metrics = Metrics(service)
-        self.model_name = ""
+        access, registry = settings.access, self.metrics.registry
+        self.accounts = Accounts(access, service, registry)
+        files = (access.tls_cert, access.tls_key, access.tls_client_ca)
+        self.certificates = Certificates(*files, settings.codec_tls, registry)
+        self.service_name, self.model_name = service, ""
         self.is_loading = True
         self.draining = asyncio.Event()
         self.open_streams: set[Any] = set()
@@ -67,6 +73,13 @@ class ServerState:
 
         pool.on_step = on_step
         return pool
+
+    def reload(self) -> None:
+        """Reads the keys and the certificates again, and ends the calls that no key admits."""
+        self.certificates.reload()
+        if self.accounts.keyring.reload():
+            for stream in list(self.open_streams):
+                stream.check_key()
 
     def take_turns(self) -> None:
         """From now on, steps wait for those of any neighbour that does the same."""

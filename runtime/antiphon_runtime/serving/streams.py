@@ -9,11 +9,14 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from antiphon.errors import Busy, Error, Idle, InvalidInput
+from antiphon.errors import Busy, Denied, Error, Idle, InvalidInput
+from antiphon.frames import FRAME_RATE
+from antiphon.tracing import Span, start_span
 from antiphon.transport.priority import Priority
 from antiphon.v1.common_pb2 import Accepted, Notice
-from antiphon.wire.metadata import CALL_ID, PRIORITY, SUSPECT, is_call_id, new_call_id
+from antiphon.wire.metadata import CALL_ID, PRIORITY, SUSPECT, TEAM, is_call_id, new_call_id
 from antiphon.wire.stream import Inbox, Sink
+from antiphon_runtime.access.keys import NO_KEY_NAME, TOKEN_NAME, Key
 from antiphon_runtime.scheduling.engine import Answer, Frame, Options, Replay
 from antiphon_runtime.scheduling.leases import Lease
 from antiphon_runtime.scheduling.slot_pool import SlotPool
@@ -44,16 +47,27 @@ class ServerStream(Inbox):
         caller: Sink,
         writable: asyncio.Event,
         response_type: Callable[..., Message],
+        key: Key | None,
     ) -> None:
+        """The key is None for a stream that is part of another in this process."""
         super().__init__()
         self.call_id = call_id_in(metadata)
+        # Only one who has the servers' own token, as the gateway has, may speak for another team.
+        is_named = key is not None and key.name not in (TOKEN_NAME, NO_KEY_NAME)
+        self.team = key.name if key and is_named else str(metadata.get(TEAM, ""))[:64]
+        self.usage: Callable[[], tuple[int, int]] = lambda: (0, 0)  # frames in and out so far
+        self.span = Span()
+        self._key, self._metadata = key, metadata
+        self._counted = (0, 0)
+        self._denial: Denied | None = None
+        self._leased_at: float | None = None  # until the first frame, if the stream is traced
         self.priority = next((p for p in Priority if p == metadata.get(PRIORITY)), Priority.LIVE)
         self.state = state
         self.lease: Lease[Any, Any] | None = None  # released when the stream ends
         self.lag: Callable[[], float] = lambda: self.lease.lag if self.lease else 0
         self.frames = 0  # sent so far
         self.next_index = 0  # of the frames that come
-        self.is_resumed = False
+        self.is_resumed = self.is_complete = False
         self.idle_timeout = state.settings.idle_timeout
         self._is_suspect = SUSPECT in metadata
         self._caller, self._writable, self._response_type = caller, writable, response_type
@@ -75,6 +89,15 @@ class ServerStream(Inbox):
         """As `cancel`, for a caller that has closed its call on purpose. That is a normal end."""
         self._status = "OK"
         return self.cancel()
+
+    def check_key(self) -> None:
+        """Ends the stream if its key is no longer good."""
+        try:
+            if self._key:
+                self.state.accounts.check(self._key)
+        except Denied as denial:
+            self._denial = denial
+            self.task.cancel()
 
     def put_frame(self, frame: Any) -> None:
         if self._room and frame.index == self.next_index:
@@ -109,7 +132,11 @@ class ServerStream(Inbox):
     async def wait_for_slot(self, pool: SlotPool[Any, Any, Any]) -> None:
         """Holds a bulk stream until it may lease a slot, which it must then do at once."""
         if self.priority is Priority.BULK:
-            await self.state.bulk_queues[pool].wait(first=self.is_resumed)
+            came_at = time.monotonic()
+            try:
+                await self.state.bulk_queues[pool].wait(self.is_resumed, self.team)
+            finally:
+                self.span.stage("queue", came_at)
 
     def lease_slot(
         self,
@@ -131,6 +158,7 @@ class ServerStream(Inbox):
         )
         self.state.tell_neighbours()
         self.lease.call_id = self.call_id
+        self._leased_at = time.monotonic() if self.span else None
         return self.lease
 
     async def read(self) -> Any:
@@ -167,6 +195,12 @@ class ServerStream(Inbox):
         if self._room == 1:
             self._has_room.set()
         self._caller.put_frame(frame)
+        if self._leased_at and self.lease and not self.lease.history_left:
+            if self.lease.prepared_at > self._leased_at:
+                stage = "replay" if self.is_resumed else "prefill"
+                self.span.stage(stage, self._leased_at, self.lease.prepared_at)
+            self.span.stage("first frame", self._leased_at)
+            self._leased_at = None
 
     def write(self, **fields: Message) -> None:
         self._last_progress = time.monotonic()
@@ -190,6 +224,7 @@ class ServerStream(Inbox):
                 if not failed.done():
                     self._check_progress(waits_for_caller())
                     self._send_any_notice()
+                    self._count_usage()
             except Exception as failure:
                 failed.set_exception(failure)
 
@@ -232,6 +267,13 @@ class ServerStream(Inbox):
         elif time.monotonic() - self._last_progress >= timeout:
             raise self.idle_error("read no answer" if is_blocked else "sent no frame")
 
+    def _count_usage(self) -> None:
+        if self._key:
+            (old_in, old_out), (new_in, new_out) = self._counted, self.usage()
+            self._counted = max(old_in, new_in), max(old_out, new_out)
+            model = self.state.model_name
+            self.state.accounts.count_audio(self._key, model, new_in - old_in, new_out - old_out)
+
     def _send_any_notice(self) -> None:
         lag = self.lag() if self.lag() > _NOTICEABLE_LAG else 0
         draining = self.state.draining.is_set()
@@ -243,10 +285,18 @@ class ServerStream(Inbox):
         state, start = self.state, time.monotonic()
         state.open_streams.add(self)
         current_call.set(self.call_id)
+        self.span = start_span(f"{state.service_name} {rpc}", "SERVER", self._metadata)
         try:
             try:
                 state.check_admitting()
-                await serve(self)
+                with (
+                    state.accounts.admit(self._key, rpc) if self._key else contextlib.nullcontext()
+                ):
+                    await serve(self)
+            except asyncio.CancelledError:
+                if self._denial:
+                    raise self._denial from None
+                raise
             except Error:
                 raise
             except Exception as bug:
@@ -257,7 +307,7 @@ class ServerStream(Inbox):
                 if self.lease:
                     self.lease.release()
                     state.tell_neighbours()
-            self._status = "OK"
+            self._status, self.is_complete = "OK", True
             self._caller.end()
         except Error as error:
             self._status = error.status.name
@@ -266,12 +316,25 @@ class ServerStream(Inbox):
             self._caller.end(error)
         finally:
             state.open_streams.discard(self)
-            state.metrics.streams.labels(rpc, status := self._status).inc()
-            fields = {"call_id": self.call_id, "rpc": rpc, "status": status, "frames": self.frames}
-            seconds = round(time.monotonic() - start, 3)
-            fields |= {"model": state.model_name, "resumed": self.is_resumed, "seconds": seconds}
-            fields |= self.lease.summarise_delays() if self.lease else {}
-            log.info("stream ended", extra={"fields": fields})
+            self._report_end(rpc, time.monotonic() - start)
+
+    def _report_end(self, rpc: str, seconds: float) -> None:
+        state, status = self.state, self._status
+        state.metrics.streams.labels(rpc, status).inc()
+        fields = {"call_id": self.call_id, "rpc": rpc, "status": status, "frames": self.frames}
+        fields |= {"model": state.model_name, "resumed": self.is_resumed}
+        fields |= self.lease.summarise_delays() if self.lease else {}
+        if self._key:
+            self._count_usage()
+            state.accounts.count_stream(self._key, status)
+            heard, spoken = (frames / FRAME_RATE for frames in self._counted)
+            fields |= {
+                "key": self._key.name,
+                "audio_in_seconds": heard,
+                "audio_out_seconds": spoken,
+            }
+        self.span.end(None if status in ("OK", "CANCELLED") else status, None, **fields)
+        log.info("stream ended", extra={"fields": fields | {"seconds": round(seconds, 3)}})
 
 
 def log_failure(error: Error, call_id: str, rpc: str) -> None:

@@ -175,6 +175,7 @@ class DuplexConversation:
                 elif pace.supplied >= _LONGEST_MONOLOGUE and not self.responses.is_awaited:
                     break
                 pace.count_frame(is_supplied=item is None)
+                self._plan.backend.account.discount(0 if item else 1 / FRAME_RATE)
                 self._frames_sent += 1
                 self._in_flight.append(seconds)
                 if self._suppression:

@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from antiphon import Idle, InvalidInput
-from antiphon_gateway.access import AccessPolicy, token_of
+from antiphon_gateway.access import token_of
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.routes.twilio.account import check_signature
 from antiphon_gateway.routes.twilio.call import TwilioCall, object_in
@@ -30,7 +30,8 @@ async def media_stream(request: web.Request, backend: Backend) -> web.StreamResp
         parameters = object_in(start, "customParameters")
         if not all(isinstance(value, str) for value in parameters.values()):
             raise InvalidInput("each custom parameter must be a string")
-        AccessPolicy(backend.settings).check_token(parameters.pop("token", "") or token_of(request))
+        backend.account.sign_in(parameters.pop("token", "") or token_of(request))
+        backend.account.begin_call()
         if object_in(start, "mediaFormat").items() - _FORMAT.items():
             raise InvalidInput("the audio must be mono mu-law at 8,000 Hz")
         if not isinstance(start.get("streamSid"), str):

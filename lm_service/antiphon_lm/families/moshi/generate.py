@@ -56,6 +56,9 @@ class GenerateHandler(FrameHandler[Input, Generated | None]):
         self.replay = Replay(frames, engine.replay, engine.chunk_size)
         self.max_history = lm.max_history
         self.pool = pool
+        stt = lm.describe().transcription
+        self.prefix_frames, self.flush_frames = stt.prefix_frames, stt.flush_frames
+        self.takes_audio, self.gives_audio = not request.one_way, config.spoken_codebooks > 0
         options = partial(SlotOptions, sampling, seed, prompt, resume.first_index, controls)
         self.options = options() if controls.guidance == 1 else TwoSlots(options)
 
@@ -64,6 +67,8 @@ class GenerateHandler(FrameHandler[Input, Generated | None]):
 
     def parse(self, frame: lm_pb2.InputFrame) -> Input:
         parsed = Input(self._heard(frame), self._forced(frame, "text_token", frame.output_codes))
+        if frame.end_of_input:
+            self.input_end = min(self.input_end, frame.index)
         if frame.index < self._history_end:
             if (parsed.forced == NO_TOKEN).any():
                 raise InvalidInput(f"frame {frame.index} is history, so it must force its answer")

@@ -1,0 +1,1 @@
+"""Who may call a server, how much, and under which certificate. It needs no torch."""
