@@ -191,11 +191,11 @@ def test_a_call_is_one_trace_in_which_a_frozen_lm_is_plainly_the_cause(site):
 
     async def call():
         async with dictating(site, "blue", traceparent=f"00-{trace}-{'cd' * 8}-01") as socket:
-            await say(socket, digits_alone()[:20])
-            while msgpack.unpackb(await socket.receive_bytes()).get("step_idx") != 19:
+            await say(socket, digits_alone()[:8])
+            while msgpack.unpackb(await socket.receive_bytes()).get("step_idx") != 7:
                 pass
             lm.suspend()
-            await say(socket, digits_alone()[20:])
+            await say(socket, digits_alone()[8:])
             await asyncio.sleep(1.5)
             lm.resume()
             assert await words_from(socket) == SAID
