@@ -119,7 +119,8 @@ $(VENV)/.development: $(VENV)/.dependencies
 .floors/.installed: pyproject.toml | $(VENV)/.installer
 	rm -rf .floors && mkdir .floors
 	$(BIN)/python -c 'import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
-	print(*project["dependencies"], *project["optional-dependencies"]["plot"], sep="\n")' < $< \
+	extras = project["optional-dependencies"]; \
+	print(*project["dependencies"], *extras["plot"], *extras["tracing"], sep="\n")' < $< \
 	| grep -v ^torch | sed 's/>=/==/' > .floors/pins
 	$(INSTALL) --python $(VENV) --only-binary :all: --target .floors --requirement .floors/pins
 	@touch $@

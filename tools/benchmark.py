@@ -28,6 +28,7 @@ from peers import (
     references,
     rounding,
     speech,
+    tokenising,
     transport,
 )
 from peers.floor import Machine, floor_milliseconds
@@ -172,6 +173,7 @@ def main() -> None:
         "one-recording": lambda: one_recording.report(options.models, given("audio")),
         "admission": lambda: admission.report(options.models),
         "agent": agent_latency.report,
+        "tokenise": tokenising.report,
         "transport": transport.report,
         "rounding": lambda: rounding.report(options.text_model),
         "codec-rounding": codec_rounding.report,

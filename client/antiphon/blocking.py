@@ -79,5 +79,7 @@ class Codec(_Client):
     info = _converted(AsyncCodec.info, run_blocking)
     encode = _converted(AsyncCodec.encode, run_blocking)
     decode = _converted(AsyncCodec.decode, run_blocking)
+    encode_many = _converted(AsyncCodec.encode_many, iterate_blocking)
+    decode_many = _converted(AsyncCodec.decode_many, iterate_blocking)
     encode_stream = _converted(AsyncCodec.encode_stream, iterate_blocking)
     decode_stream = _converted(AsyncCodec.decode_stream, iterate_blocking)

@@ -1,6 +1,8 @@
 """The client of the codec service."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any, TypeAlias, Unpack, cast
 
 import numpy as np
@@ -9,10 +11,12 @@ from numpy.typing import ArrayLike
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
 from antiphon.calls.bulk import priority_of
+from antiphon.calls.codec_jobs import CodecJobs
 from antiphon.calls.codec_streams import DecodeStream, EncodeStream, samples_of
+from antiphon.calls.in_order import map_in_order
 from antiphon.client import AsyncClient
-from antiphon.errors import InvalidInput
-from antiphon.frames import Codes, Samples
+from antiphon.errors import InvalidInput, Mismatch
+from antiphon.frames import NO_AUDIO, Codes, Samples
 from antiphon.hosting.deployment import Connection, Deployment
 from antiphon.options import check_keywords, checked_integer
 from antiphon.threads import iterate
@@ -48,9 +52,74 @@ class AsyncCodec(AsyncClient):
 
     async def decode(self, codes: ArrayLike) -> Samples:
         """The 24 kHz audio of codes [frames, codebooks]."""
-        rows = _code_rows(codes, least_axes=2)
+        rows = code_rows(codes, least_axes=2)
         frames = [samples async for samples in self.decode_stream([rows])]
         return np.concatenate(frames) if frames else np.zeros(0, dtype=np.float32)
+
+    async def encode_many(
+        self,
+        recordings: Iterable[Pcm] | AsyncIterable[Pcm],
+        codebooks: int | None = None,
+        *,
+        split: bool = False,
+        sample_rate: float | None = None,
+        encoding: Encoding = "pcm16",
+        jobs: int | None = None,
+        return_exceptions: bool = False,
+    ) -> AsyncGenerator[Any, None]:
+        """Yields each recording's codes [frames, codebooks], in order, and keeps all replicas busy.
+
+        Args:
+            split: Encodes each channel by itself, and gives [channels, frames, codebooks].
+            jobs: Recordings at once. By default, up to 16 for each replica.
+            return_exceptions: Yields the `InvalidInput` of a bad recording in its place, and goes
+                on. Otherwise that is raised, after the recordings before it.
+        """
+        checked_integer("codebooks", codebooks, least=1)
+        _check_many(recordings, "recordings", "encode", jobs)
+        work = await self.jobs()
+        count, at_once = work.checked_codebooks(codebooks), jobs or work.at_once
+
+        async def encode(pcm: Pcm) -> Codes:
+            codes, _ = await work.encode(pcm, count, split, sample_rate, encoding)
+            return codes if split else codes[0]
+
+        job = partial(_or_its_fault, encode) if return_exceptions else encode
+        async with contextlib.aclosing(
+            map_in_order(job, recordings, at_once, 16 * at_once)
+        ) as each:
+            async for result in each:
+                yield result
+
+    async def decode_many(
+        self,
+        recordings: CodeBlocks,
+        *,
+        jobs: int | None = None,
+        return_exceptions: bool = False,
+    ) -> AsyncGenerator[Any, None]:
+        """Yields the audio of each recording's codes, in order, with options as for `encode_many`.
+
+        Codes [frames, codebooks] give [samples], and those of several channels [channels, samples].
+        """
+        _check_many(recordings, "recordings' codes", "decode", jobs)
+        work = await self.jobs()
+
+        async def decode(given: Any) -> Samples:
+            if isinstance(given, np.ndarray) and given.ndim == 3 and len(given):
+                return np.stack([await decode(channel) for channel in given])
+            codes = code_rows(given, least_axes=2)
+            return np.concatenate([NO_AUDIO, *[frame async for frame in work.decode(codes)]])
+
+        job = partial(_or_its_fault, decode) if return_exceptions else decode
+        at_once = jobs or work.at_once
+        async with contextlib.aclosing(map_in_order(job, recordings, at_once, 2 * at_once)) as each:
+            async for result in each:
+                yield result
+
+    async def jobs(self) -> CodecJobs:
+        """What those two run, for a program that writes each result as soon as it is ready."""
+        return await CodecJobs.create(self._context)
 
     async def encode_stream(
         self,
@@ -92,7 +161,27 @@ class AsyncCodec(AsyncClient):
                 yield samples_of(audio)
 
 
-def _code_rows(block: Any, least_axes: int = 1) -> Codes:
+def _check_many(given: object, what: str, single: str, jobs: int | None) -> None:
+    checked_integer("jobs", jobs, least=1)
+    is_samples = isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "fi"
+    if (
+        is_samples
+        or isinstance(given, str | bytes)
+        or not isinstance(given, Iterable | AsyncIterable)
+    ):
+        raise InvalidInput(f"give an iterable of {what}; for one, call `{single}`")
+
+
+async def _or_its_fault(job: Callable[[Any], Awaitable[object]], item: object) -> Any:
+    try:
+        return await job(item)
+    except Mismatch:  # which is the services' fault
+        raise
+    except InvalidInput as fault:
+        return fault
+
+
+def code_rows(block: Any, least_axes: int = 1) -> Codes:
     try:
         codes = np.asarray(block)
     except (TypeError, ValueError) as error:
@@ -112,5 +201,5 @@ async def _code_frames(blocks: CodeBlocks) -> AsyncGenerator[CodeFrame, None]:
     if not isinstance(blocks, Iterable | AsyncIterable):
         raise InvalidInput(f"codes must be an iterable of frames, not {type(blocks).__name__}")
     async for block in iterate(blocks):
-        for row in _code_rows(block):
+        for row in code_rows(block):
             yield CodeFrame(codes=row.tolist())

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 import forking
-from antiphon_cli.io.transcript_index import INDEX_NAME
+from antiphon_cli.batch.index import INDEX_NAME
 from antiphon_runtime.settings import DEMO_CLIP
 from helpers import ANTIPHON, CASES, MOSHI, STT_VAD, antiphon, assert_fails, wait_until
 

@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from antiphon import InvalidInput
-from antiphon.transcription.formats import FORMATS
-from antiphon_cli.io.transcript_index import INDEX_NAME
-from antiphon_cli.io.transcript_inputs import find_inputs
-from antiphon_cli.io.transcript_outputs import plan_outputs
+from antiphon_cli.batch.index import INDEX_NAME
+from antiphon_cli.batch.inputs import find_inputs
+from antiphon_cli.batch.outputs import Kind, plan_outputs
 from helpers import antiphon, assert_fails
 from recordings import encode, names, spoken, stereo
 
@@ -103,11 +102,12 @@ def test_parallel_gives_the_same_words(transcribe, tmp_path):
 
 def planned(*arguments, options="", write=True):
     """Each input's output in `out`, which is written unless told otherwise."""
-    inputs = find_inputs(list(map(str, arguments)), is_raw=True, on_error=pytest.fail)
-    plan = {one.name: to for one, to in plan_outputs(inputs, "out", FORMATS["srt"], True, options)}
+    inputs = find_inputs(list(map(str, arguments)), Path.is_file, pytest.fail)
+    kind = Kind("transcript", ".srt", [".srt"])
+    plan = {one.name: to for one, to in plan_outputs(inputs, "out", kind, True, options)}
     for name, output in plan.items() if write else ():
         with output.open("weights") as file:
-            file.write(name)
+            file.write(name.encode(errors="surrogateescape"))
     return plan
 
 

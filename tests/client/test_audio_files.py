@@ -124,9 +124,11 @@ def test_a_live_wav_pipe_gives_audio_before_it_ends():
 def test_telephone_audio_in_20_ms_packets_equals_its_file(encoding, subtype):
     data, size = saved("RAW", subtype, 8000), 320 if encoding == "pcm16" else 160
     packets = (data[start : start + size] for start in range(0, len(data), size))
-    assert np.array_equal(
-        frames_of(packets, 8000, encoding), frames_of(saved("WAV", subtype, 8000))
-    )
+    live, file = frames_of(packets, 8000, encoding), saved("WAV", subtype, 8000)
+    samples, _ = soundfile.read(io.BytesIO(file), dtype="float32")
+    assert np.array_equal(live, frames_of(iter([samples]), 8000))
+    # A stored recording goes through a longer filter, which would delay a caller.
+    assert np.linalg.norm(live - frames_of(file)) < 10 ** (-70 / 20) * np.linalg.norm(live)
 
 
 def test_a_recording_that_was_cut_off_gives_what_it_has():

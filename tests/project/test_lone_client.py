@@ -27,7 +27,8 @@ def printed_json(environment, program):
 
 def test_it_declares_the_versions_that_the_whole_project_does():
     extras = [entry for extra in CLIENT["optional-dependencies"].values() for entry in extra]
-    assert {*CLIENT["dependencies"], *extras} <= set(EVERYTHING["dependencies"])
+    declared = {*EVERYTHING["dependencies"], *EVERYTHING["optional-dependencies"]["tracing"]}
+    assert {*CLIENT["dependencies"], *extras} <= declared
     for field in ("dynamic", "requires-python", "license"):
         assert CLIENT[field] == EVERYTHING[field]
 

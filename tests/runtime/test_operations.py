@@ -188,7 +188,7 @@ def test_converse_equals_the_case_under_one_call_id_that_logs_no_content(capfd):
     assert sorted(log["rpc"] for log in first) == ["Converse", "Decode", "Encode", "Generate"]
     assert {(log["status"], log["frames"]) for log in first} == {("OK", len(FRAMES))}
     keys = "time service level message call_id rpc status frames model resumed seconds"
-    keys += " median_delay_ms worst_delay_ms"
+    keys += " median_delay_ms worst_delay_ms key audio_in_seconds audio_out_seconds"
     assert {key for log in logs for key in log} == set(keys.split())
 
 

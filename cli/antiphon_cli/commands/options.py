@@ -11,6 +11,7 @@ from antiphon.transport.services import CODEC, LM, ServiceKind
 
 _service = partial(Option, rich_help_panel="Services")
 _raw = partial(Option, rich_help_panel="Raw input")
+part = partial(Option, rich_help_panel="Tracks and channels")
 
 
 def _address(kind: ServiceKind) -> object:
@@ -47,4 +48,6 @@ RawSampleRate: TypeAlias = Annotated[
         help="The rate of --raw input. Default: 24000 for pcm16, 8000 for mulaw and alaw.",
     ),
 ]
+Track: TypeAlias = Annotated[int | None, part(help="The audio track, counted from 1.", min=1)]
+Channel: TypeAlias = Annotated[int | None, part(help="1 is the left. Default: a mix.", min=1)]
 AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -1,6 +1,8 @@
 """`antiphon transcribe`: speech to text, from many files at once or from live audio."""
 
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,20 +10,17 @@ from typer import Argument, Option
 
 from antiphon import AsyncSession, InvalidInput, TurnRule
 from antiphon.calls.split_channels import checked_names
-from antiphon.transcription.formats import FormatName
+from antiphon.transcription.formats import FORMATS, Format, FormatName, Subtitles, Text
+from antiphon_cli.batch.inputs import Input, find_inputs, is_folder, is_recording
+from antiphon_cli.batch.outputs import Kind, Output, plan_outputs
+from antiphon_cli.batch.transcribing import Choices, Transcribing
 from antiphon_cli.commands import options
 from antiphon_cli.io.inputs import MICROPHONE, STANDARD_STREAM, default_input
-from antiphon_cli.io.transcript_batch import Batch, Choices
-from antiphon_cli.io.transcript_inputs import find_inputs, is_folder
-from antiphon_cli.io.transcript_outputs import choose_format, plan_outputs
 from antiphon_runtime.serving.signals import run_until_terminated
 
 
 def _turn(help: str) -> object:
     return Option(help=help, rich_help_panel="End of turn")
-
-
-_part = partial(Option, rich_help_panel="Tracks and channels")
 
 
 def transcribe(
@@ -44,10 +43,14 @@ def transcribe(
         bool, Option("--parallel", help="Cut long files in pauses, and run the parts together.")
     ] = False,
     jobs: Annotated[int, Option(min=1, help="Files or parts at once, as slots allow.")] = 16,
-    track: Annotated[int | None, _part(help="The audio track, counted from 1.", min=1)] = None,
-    channel: Annotated[int | None, _part(help="1 is the left. Default: a mix.", min=1)] = None,
-    split: Annotated[bool, _part("--split", help="Label each channel as a speaker.")] = False,
-    speakers: Annotated[str | None, _part(help="--split, with names: `Agent,Caller`.")] = None,
+    track: options.Track = None,
+    channel: options.Channel = None,
+    split: Annotated[
+        bool, options.part("--split", help="Label each channel as a speaker.")
+    ] = False,
+    speakers: Annotated[
+        str | None, options.part(help="--split, with names: `Agent,Caller`.")
+    ] = None,
     codec: options.CodecAddress = None,
     lm: options.LmAddress = None,
     lm_name: options.LmName = None,
@@ -78,13 +81,26 @@ def transcribe(
     rule = {name: value for name, value in rule.items() if value is not None}
     turn_rule = TurnRule(**rule) if rule and turns is not False else turns
     choices = Choices(raw, sample_rate, track, channel, names, turn_rule)
-    chosen_format = choose_format("json" if as_json else format, output)
+    chosen_format = _choose_format("json" if as_json else format, output)
     session = AsyncSession(codec, lm, model=model, precision=precision)
-    batch = Batch(session, lm_name, chosen_format, choices, parallel, skip_finished)
+    batch = Transcribing(session, lm_name, chosen_format, choices, parallel, skip_finished)
 
-    inputs = find_inputs(arguments, raw is not None, batch.fail)
-    is_batch = len(arguments) > 1 or is_folder(arguments[0])
-    plan = plan_outputs(inputs, output, chosen_format, is_batch, choices.summary)
-    run_until_terminated(batch.run([(one.name, to) for one, to in plan], jobs))
+    inputs = find_inputs(arguments, partial(is_recording, is_raw=raw is not None), batch.fail)
+    plan: Sequence[tuple[Input, Output | None]] = [(one, None) for one in inputs]
+    if output is not None and output != STANDARD_STREAM:
+        kind = Kind("transcript", chosen_format.suffix, [one.suffix for one in FORMATS.values()])
+        is_batch = len(arguments) > 1 or is_folder(arguments[0])
+        plan = plan_outputs(inputs, output, kind, is_batch, choices.summary)
+    elif len(inputs) > 1 and issubclass(chosen_format, Subtitles):
+        raise InvalidInput("each input needs a subtitle file of its own; add --output FOLDER")
+    batch.has_several_inputs = len(plan) > 1
+    run_until_terminated(batch.run(plan, jobs))
     if batch.failures:
         raise typer.Exit(1)
+
+
+def _choose_format(name: FormatName | None, output: str | None) -> type[Format]:
+    """The format that was named, else the one of the output's extension, else text."""
+    suffix = Path(output or "").suffix.lower()
+    by_suffix = (format for format in FORMATS.values() if format.suffix == suffix)
+    return FORMATS[name] if name else next(by_suffix, Text)

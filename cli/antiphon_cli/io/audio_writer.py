@@ -1,4 +1,4 @@
-"""Writes 24 kHz mono audio as it arrives."""
+"""Writes 24 kHz audio as it arrives."""
 
 import contextlib
 import sys
@@ -13,7 +13,7 @@ from antiphon.errors import Error, InvalidInput
 from antiphon.frames import SAMPLE_RATE, Samples
 
 # The format and subtype for each file extension.
-_FORMATS = {
+FORMATS = {
     ".wav": ("WAV", "PCM_16"),
     ".flac": ("FLAC", "PCM_16"),
     ".aiff": ("AIFF", "PCM_16"),
@@ -28,37 +28,46 @@ class AudioSink(Protocol):
 
 
 @contextlib.contextmanager
-def open_writer(target: str) -> Iterator[AudioSink]:
+def open_writer(target: str, channels: int = 1) -> Iterator[AudioSink]:
     """A writer for a path, or for standard output if the target is "-".
 
     A file is replaced only if the block succeeds, and audio came.
     """
-    path = Path(target)
     if target == "-":
-        yield _PipeWriter(sys.stdout.buffer)
-    elif is_stream(path):
-        with atomic_file(path) as pipe:
-            yield _PipeWriter(pipe)
-    elif path.suffix.lower() not in _FORMATS:
-        raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(_FORMATS)}")
-    else:
-        with (
-            atomic_file(path) as file,
-            contextlib.closing(_FileWriter(file, *_FORMATS[path.suffix.lower()])) as writer,
-        ):
-            yield writer
-            if not writer.samples:
-                raise InvalidInput(f"there is no audio to write to {path}")
+        yield _PipeWriter(sys.stdout.buffer, channels)
+        return
+    check_audio_name(path := Path(target))
+    with atomic_file(path) as file, writer_on(file, path, channels) as writer:
+        yield writer
+
+
+def check_audio_name(path: Path) -> None:
+    if not is_stream(path) and path.suffix.lower() not in FORMATS:
+        raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(FORMATS)}")
+
+
+@contextlib.contextmanager
+def writer_on(file: IO[bytes], path: Path, channels: int) -> Iterator[AudioSink]:
+    """For a file that is open. With several channels, it takes [samples, channels]."""
+    if is_stream(path):
+        yield _PipeWriter(file, channels)
+        return
+    with contextlib.closing(_FileWriter(file, channels, *FORMATS[path.suffix.lower()])) as writer:
+        yield writer
+        if not writer.samples:
+            raise InvalidInput(f"there is no audio to write to {path}")
 
 
 class _FileWriter:
-    def __init__(self, file: IO[bytes], container: str, subtype: str) -> None:
+    def __init__(self, file: IO[bytes], channels: int, container: str, subtype: str) -> None:
         import soundfile
 
         self.samples = 0
         self._file = _DeferredErrors(file)
         self._thread = ThreadPoolExecutor(1)  # as Ctrl-C would be lost in one of its callbacks
-        self._sound = soundfile.SoundFile(self._file, "w", SAMPLE_RATE, 1, subtype, None, container)
+        self._sound = soundfile.SoundFile(
+            self._file, "w", SAMPLE_RATE, channels, subtype, None, container
+        )
 
     def write(self, samples: Samples) -> None:
         self.samples += len(samples)
@@ -93,9 +102,9 @@ class _DeferredErrors:
 class _PipeWriter:
     """Writes a WAV file of unknown length."""
 
-    def __init__(self, pipe: IO[bytes]) -> None:
+    def __init__(self, pipe: IO[bytes], channels: int) -> None:
         self._pipe = pipe
-        self._header = wav_header()
+        self._header = wav_header(channels=channels)
 
     def write(self, samples: Samples) -> None:
         self._pipe.write(self._header + to_pcm16(samples))

@@ -12,11 +12,12 @@ from antiphon.frames import SAMPLE_RATE, Samples
 _UNKNOWN_LENGTH = 0xFFFFFFFF
 
 
-def wav_header(data_bytes: int = _UNKNOWN_LENGTH) -> bytes:
+def wav_header(data_bytes: int = _UNKNOWN_LENGTH, channels: int = 1) -> bytes:
     return struct.pack(
         "<4sI4s4sIHHIIHH4sI",
         *(b"RIFF", min(data_bytes + 36, _UNKNOWN_LENGTH), b"WAVE"),
-        *(b"fmt ", 16, 1, 1, SAMPLE_RATE, 2 * SAMPLE_RATE, 2, 16),  # PCM, mono, 16 bits
+        *(b"fmt ", 16, 1, channels, SAMPLE_RATE),  # PCM
+        *(2 * channels * SAMPLE_RATE, 2 * channels, 16),  # of 16 bits
         *(b"data", data_bytes),
     )
 

@@ -14,7 +14,7 @@ from antiphon.transport.identity import check_codec
 from antiphon.transport.replicas import Connector
 from antiphon.transport.servers import Server
 from antiphon.v1 import codec_pb2, lm_pb2
-from antiphon.v1.common_pb2 import AudioFrame, CodeFrame
+from antiphon.v1.common_pb2 import AudioFrame, CodecIdentity, CodeFrame
 
 
 class _CodecStream(FrameStream):
@@ -24,17 +24,18 @@ class _CodecStream(FrameStream):
         replicas: Connector,
         codebooks: int | None,
         lm: lm_pb2.LmServiceGetInfoResponse | None = None,
+        codec: CodecIdentity | None = None,
     ) -> None:
-        """Given an LM, the codec must be the one that it names."""
+        """The codec must be the one that an LM names, or `codec`, or else the first server's."""
         super().__init__(pipeline, replicas)
         self._codebooks = codebooks
-        self._lm = lm
+        self._lm, self._codec = lm, codec
         self._pipeline = pipeline
 
     async def _configure(self, server: Server) -> codec_pb2.CodecConfig:
         codec, lm = server.info, self._lm
         if lm is None:
-            check_codec(codec.codec, self.info.codec, str(server), "this stream")
+            check_codec(codec.codec, self._codec or self.info.codec, str(server), "this stream")
             return codec_pb2.CodecConfig(codebooks=self._codebooks or self.info.default_codebooks)
         check_codec(codec.codec, lm.codec, str(server), f"the LM {lm.model}")
         needed = max(lm.input_codebooks, lm.output_codebooks, self._codebooks or 0)

@@ -1,4 +1,4 @@
-"""Names the transcripts in an output folder, so that none replaces another recording's."""
+"""Names the files in an output folder, so that none replaces another recording's."""
 
 import itertools
 import os
@@ -6,14 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
+from antiphon_cli.batch.index import FolderIndex
+from antiphon_cli.batch.inputs import Input
 from antiphon_cli.io.inputs import is_live
-from antiphon_cli.io.transcript_index import TranscriptIndex
-from antiphon_cli.io.transcript_inputs import TranscriptInput
 
 
-def name_transcripts(
-    inputs: list[TranscriptInput], index: TranscriptIndex, suffix: str
-) -> dict[TranscriptInput, PurePath]:
+def name_outputs(inputs: list[Input], index: FolderIndex, suffix: str) -> dict[Input, PurePath]:
     """A name in the folder for each input, whatever their order.
 
     A recording keeps the name that it has. Otherwise `mon/call.wav` is `call.srt`. If that is
@@ -23,7 +21,7 @@ def name_transcripts(
     names = {one: name for one in inputs if (name := _earlier_name(one, index, suffix))}
     given = {_key(name) for name in names.values()}
 
-    def give(one: TranscriptInput, name: PurePath) -> bool:
+    def give(one: Input, name: PurePath) -> bool:
         if _key(name) in given or _is_taken(name, index):
             return False
         names[one] = name
@@ -32,7 +30,7 @@ def name_transcripts(
 
     places = {one: _places(one) for one in inputs if one not in names}
     while places:
-        rivals: dict[str, list[tuple[TranscriptInput, PurePath]]] = defaultdict(list)
+        rivals: dict[str, list[tuple[Input, PurePath]]] = defaultdict(list)
         for one, choices in places.items():
             if place := next(choices, None):
                 rivals[_key(place.with_suffix(suffix))].append((one, place))
@@ -54,7 +52,7 @@ def name_transcripts(
     return names
 
 
-def _earlier_name(one: TranscriptInput, index: TranscriptIndex, suffix: str) -> PurePath | None:
+def _earlier_name(one: Input, index: FolderIndex, suffix: str) -> PurePath | None:
     """The name that an earlier run gave the recording. A pipe is a new recording every time."""
     if is_live(one.name):
         return None
@@ -62,10 +60,10 @@ def _earlier_name(one: TranscriptInput, index: TranscriptIndex, suffix: str) -> 
     numbered = itertools.takewhile(lambda name: _is_taken(name, index), _numbered(one, suffix))
     identity = index.identify(one.name)
     entries = filter(None, map(index.entry, itertools.chain(unnumbered, numbered)))
-    return next((PurePath(e.transcript) for e in entries if e.recording == identity), None)
+    return next((PurePath(e.output) for e in entries if e.recording == identity), None)
 
 
-def _places(one: TranscriptInput) -> Iterator[PurePath]:
+def _places(one: Input) -> Iterator[PurePath]:
     """An input's place, and then the same under more and more of the folders that hold it."""
     yield one.place
     if not is_live(one.name):
@@ -74,7 +72,7 @@ def _places(one: TranscriptInput) -> Iterator[PurePath]:
             yield PurePath(*parts[-count:])
 
 
-def _numbered(one: TranscriptInput, suffix: str) -> Iterator[PurePath]:
+def _numbered(one: Input, suffix: str) -> Iterator[PurePath]:
     return (_extended(one.place, f".{number}{suffix}") for number in itertools.count(2))
 
 
@@ -82,7 +80,7 @@ def _extended(place: PurePath, suffix: str) -> PurePath:
     return place.with_name(place.name + suffix)
 
 
-def _is_taken(name: PurePath, index: TranscriptIndex) -> bool:
+def _is_taken(name: PurePath, index: FolderIndex) -> bool:
     return bool(index.entry(name)) or holds_anything(index.folder / name)
 
 

@@ -9,11 +9,11 @@ _QUIET_SECONDS = 2  # work that is over by then shows nothing
 
 
 class AudioProgress:
-    def __init__(self, durations: Iterable[float | None]) -> None:
+    def __init__(self, doing: str, durations: Iterable[float | None]) -> None:
         seconds = list(durations)
         total = sum(filter(None, seconds)) if all(seconds) else None
         self._bar = tqdm(
-            desc="Transcribing",
+            desc=doing,
             total=total,
             bar_format="{l_bar}{bar:20}| {elapsed}<{remaining}" if total else "{desc}: {n:.0f} s",
             delay=_QUIET_SECONDS,

@@ -1,44 +1,35 @@
-"""Where each input's transcript goes."""
+"""Where each input's result goes."""
 
-import codecs
 import contextlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 from antiphon import InvalidInput
 from antiphon.atomic_files import atomic_file, is_stream
 from antiphon.printable import printable
-from antiphon.transcription.formats import FORMATS, Format, FormatName, Subtitles, Text
-from antiphon_cli.io.inputs import STANDARD_STREAM, is_live
+from antiphon_cli.batch.index import FolderIndex, IndexEntry
+from antiphon_cli.batch.inputs import Input
+from antiphon_cli.batch.names import holds_anything, name_outputs
+from antiphon_cli.io.inputs import is_live
 from antiphon_cli.io.outputs import check_output
 from antiphon_cli.io.terminal import report_warning
-from antiphon_cli.io.transcript_index import IndexEntry, TranscriptIndex
-from antiphon_cli.io.transcript_inputs import TranscriptInput
-from antiphon_cli.io.transcript_names import holds_anything, name_transcripts
-
-
-def choose_format(name: FormatName | None, output: str | None) -> type[Format]:
-    """The format that was named, else the one of the output's extension, else text."""
-    suffix = Path(output or "").suffix.lower()
-    by_suffix = (format for format in FORMATS.values() if format.suffix == suffix)
-    return FORMATS[name] if name else next(by_suffix, Text)
 
 
 @dataclass(frozen=True)
 class Output:
-    """The file for one input's transcript, and its line in the folder's index if it has one."""
+    """The file for one input's result, and its line in the folder's index if it has one."""
 
     path: Path
-    index: TranscriptIndex | None = None
+    index: FolderIndex | None = None
     entry: IndexEntry | None = None  # to add once it is written
-    earlier: IndexEntry | None = None  # of the transcript that is there now
+    earlier: IndexEntry | None = None  # of the file that is there now
 
     def is_finished(self, model: str) -> bool:
-        """Whether the same recording was transcribed to it, with the same options and model."""
+        """Whether the same recording was written to it, with the same options and model."""
         entry, earlier = self.entry, self.earlier
         if not (entry and entry.stamp and earlier and earlier[:3] == entry[:3]):
             return False
@@ -46,11 +37,11 @@ class Output:
         return earlier.model == model if earlier.model else holds_anything(self.path)
 
     @contextlib.contextmanager
-    def open(self, model: str, partial: Path | None = None) -> Iterator[IO[str]]:
-        """A file that becomes the transcript if the block succeeds. See `atomic_file`."""
+    def open(self, model: str, partial: Path | None = None) -> Iterator[IO[bytes]]:
+        """A file that becomes the output if the block succeeds. See `atomic_file`."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(self.path, partial) as file:
-            yield cast(IO[str], codecs.getwriter("utf-8")(file))
+            yield file
             is_new = self.entry and not (self.earlier or self.entry.is_named)
             if is_new and holds_anything(self.path):
                 raise InvalidInput(f"another run has just written {self.path}; run this one again")
@@ -58,30 +49,40 @@ class Output:
             self.index.add(self.entry._replace(model=model))
 
 
+@dataclass(frozen=True)
+class Kind:
+    """What a command writes."""
+
+    noun: str  # for messages
+    suffix: str
+    all_suffixes: Collection[str]  # that it could write
+    indexes_one_file: bool = True  # whether a file that `--output` names starts an index
+
+
+def names_a_folder(output: str) -> bool:
+    return output.endswith(os.sep) or Path(output).is_dir()
+
+
 def plan_outputs(
-    inputs: list[TranscriptInput],
-    output: str | None,
-    format: type[Format],
+    inputs: list[Input],
+    output: str,
+    kind: Kind,
     is_batch: bool,
     options: str,
-) -> list[tuple[TranscriptInput, Output | None]]:
-    """Each input with its file, or None for standard output. `options` go in the index."""
-    if output is None or output == STANDARD_STREAM:
-        if len(inputs) > 1 and issubclass(format, Subtitles):
-            raise InvalidInput("each input needs a subtitle file of its own; add --output FOLDER")
-        return [(one, None) for one in inputs]
+) -> list[tuple[Input, Output]]:
+    """Each input with its file. `options` go in the index."""
     target = Path(output)
-    if not (is_batch or target.is_dir() or output.endswith(os.sep)):
-        if target.suffix.lower() != format.suffix:
-            options += f" {format.suffix}"
-        return [(one, _named_file(one, target, options)) for one in inputs]
-    if not target.is_dir() and target.suffix.lower() in {f.suffix for f in FORMATS.values()}:
+    if not (is_batch or names_a_folder(output)):
+        if target.suffix.lower() != kind.suffix:
+            options += f" {kind.suffix}"
+        return [(one, _named_file(one, target, kind, options)) for one in inputs]
+    if not target.is_dir() and target.suffix.lower() in kind.all_suffixes:
         raise InvalidInput(f"with a folder or several inputs --output is a folder, not {target}")
     target.mkdir(parents=True, exist_ok=True)
-    return list(_in_folder(inputs, TranscriptIndex(target), format.suffix, options))
+    return list(_in_folder(inputs, FolderIndex(target), kind.suffix, options))
 
 
-def _named_file(one: TranscriptInput, target: Path, options: str) -> Output:
+def _named_file(one: Input, target: Path, kind: Kind, options: str) -> Output:
     """The index is that of the folder which lists the file, or else of the one that holds it."""
     if not target.parent.is_dir():
         raise InvalidInput(f"cannot write {target}: there is no folder {target.parent}")
@@ -89,36 +90,38 @@ def _named_file(one: TranscriptInput, target: Path, options: str) -> Output:
         return Output(target)
     check_output(target, one.name)
     real = target.resolve()
-    indexes = [(TranscriptIndex(folder), real.relative_to(folder)) for folder in real.parents]
+    indexes = [(FolderIndex(folder), real.relative_to(folder)) for folder in real.parents]
     index, name = next(((i, name) for i, name in indexes if i.entry(name)), indexes[0])
     earlier, recording = index.entry(name), index.identify(one.name)
+    if not (earlier or kind.indexes_one_file):
+        return Output(target)
     is_named = not earlier or earlier.is_named
     if earlier and not is_named and earlier.recording != recording:
         raise InvalidInput(
-            f"{target} is the transcript of {os.path.normpath(index.folder / earlier.recording)}; "
+            f"{target} is the {kind.noun} of {os.path.normpath(index.folder / earlier.recording)}; "
             "delete it, or name another file"
         )
-    entry = IndexEntry(name.as_posix(), recording, _stamp(one, options), is_named=is_named)
+    entry = IndexEntry(name.as_posix(), recording, stamp_of(one, options), is_named=is_named)
     return Output(target, index, entry, earlier)
 
 
 def _in_folder(
-    inputs: list[TranscriptInput], index: TranscriptIndex, suffix: str, options: str
-) -> Iterator[tuple[TranscriptInput, Output]]:
-    # A recording that is named twice is transcribed once.
+    inputs: list[Input], index: FolderIndex, suffix: str, options: str
+) -> Iterator[tuple[Input, Output]]:
+    # A recording that is named twice is taken once.
     deepest_last = sorted(inputs, key=lambda one: (len(one.place.parts), one.place))
     distinct = {index.identify(one.name): one for one in deepest_last}
-    names = name_transcripts(list(distinct.values()), index, suffix)
+    names = name_outputs(list(distinct.values()), index, suffix)
     for one in dict.fromkeys(one for one in inputs if one in names):
         name, usual = names[one], one.place.with_suffix(suffix)
         path, earlier = index.folder / name, index.entry(name)
         if not earlier and name != usual and (index.folder / usual).exists():
             report_warning(f"{index.folder / usual} is taken, so {one.name} goes to {path}")
-        entry = IndexEntry(name.as_posix(), index.identify(one.name), _stamp(one, options))
+        entry = IndexEntry(name.as_posix(), index.identify(one.name), stamp_of(one, options))
         yield one, Output(path, index, entry, earlier)
 
 
-def _stamp(one: TranscriptInput, options: str) -> str:
+def stamp_of(one: Input, options: str) -> str:
     """Empty for live audio, which is never the same twice."""
     with contextlib.suppress(OSError, ValueError):
         if not is_live(one.name):

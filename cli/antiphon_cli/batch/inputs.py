@@ -1,4 +1,4 @@
-"""Finds the recordings that the arguments of `antiphon transcribe` stand for."""
+"""Finds the files that a command's arguments stand for."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -16,11 +16,11 @@ _USUAL_SUFFIXES = {
     ".mka", ".mkv", ".mov", ".mp3", ".mp4", ".mpg", ".oga", ".ogg", ".opus", ".wav", ".webm",
     ".wma", ".wmv",
 }  # fmt: skip
-_TRANSCRIPT_SUFFIXES = {format.suffix for format in FORMATS.values()}
+_OUTPUT_SUFFIXES = {*(format.suffix for format in FORMATS.values()), ".codes", ".npy", ".parquet"}
 
 
 @dataclass(frozen=True)
-class TranscriptInput:
+class Input:
     name: str  # a path, `-` or `mic`
     place: PurePath  # where it belongs in an output folder
 
@@ -30,21 +30,24 @@ def is_folder(argument: str) -> bool:
 
 
 def find_inputs(
-    arguments: list[str], is_raw: bool, on_error: Callable[[str, Exception], None]
-) -> list[TranscriptInput]:
-    """Each file, and the recordings in each folder. A folder among others keeps its name."""
+    arguments: list[str],
+    is_wanted: Callable[[Path], bool],
+    on_error: Callable[[str, Exception], None],
+    what: str = "recordings",
+) -> list[Input]:
+    """Each file, and those that are wanted in each folder. A folder among others keeps its name."""
     inputs = []
     for argument in arguments:
         path = Path(argument)
         if not is_folder(argument):
             place = "stdin" if argument == STANDARD_STREAM else path.name or "audio"
-            inputs.append(TranscriptInput(argument, PurePath(place)))
+            inputs.append(Input(argument, PurePath(place)))
             continue
         top = Path(os.path.abspath(path)).name if len(arguments) > 1 else ""  # noqa: PTH100
-        found = [file for file in _walk(path, on_error) if _is_recording(file, is_raw)]
+        found = [file for file in _walk(path, on_error) if is_wanted(file)]
         if not found:
-            on_error(argument, InvalidInput(f"there are no recordings in {argument}"))
-        inputs += [TranscriptInput(_as_name(file), top / file.relative_to(path)) for file in found]
+            on_error(argument, InvalidInput(f"there are no {what} in {argument}"))
+        inputs += [Input(_as_name(file), top / file.relative_to(path)) for file in found]
     return inputs
 
 
@@ -55,9 +58,9 @@ def _walk(folder: Path, on_error: Callable[[str, Exception], None]) -> Iterator[
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
 
 
-def _is_recording(file: Path, is_raw: bool) -> bool:
+def is_recording(file: Path, is_raw: bool = False) -> bool:
     suffix = file.suffix.lower()
-    if suffix in _TRANSCRIPT_SUFFIXES or (file.exists() and not file.is_file()):
+    if suffix in _OUTPUT_SUFFIXES or (file.exists() and not file.is_file()):
         return False
     if is_raw or suffix in _USUAL_SUFFIXES:
         return True

@@ -1,0 +1,1 @@
+"""Commands that take many files: finding them, naming their outputs, and running them."""
