@@ -17,7 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CONDA_TOOLS := bubblewrap buf docker-compose etcd grpcurl kubernetes-client kubernetes-server prometheus
 PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-frameworks test-plain lint setup tools floors frameworks plain unmute lock protos baseline
+.PHONY: demo test test-frameworks test-datasets test-plain lint setup tools floors frameworks plain unmute lock protos baseline
 
 demo: $(VENV)/.product
 	@mkdir -p build
@@ -34,6 +34,10 @@ test: setup
 # Voice frameworks against the gateway. They are too slow for `make test`.
 test-frameworks: setup frameworks
 	$(BIN)/pytest tests/gateway/frameworks.py
+
+# The training data page and the Ray example, with their libraries.
+test-datasets: setup .venv-datasets/.installed
+	$(BIN)/pytest tests/project/data_libraries.py
 
 # Every family, and the published Mimi on real speech, from a plain install. It needs the network.
 test-plain: setup plain .tools/sentences/transcripts.txt
@@ -136,6 +140,11 @@ $(VENV)/.development: $(VENV)/.dependencies
 .venv-pipecat/.installed: tests/support/pipecat-requirements.txt | $(VENV)/.installer
 	$(NEW_VENV) --python $(VENV) $(@D)
 	$(INSTALL) --python $(@D) --no-deps --requirement $<
+	@touch $@
+
+.venv-datasets/.installed: | $(VENV)/.installer
+	$(NEW_VENV) --python $(VENV) $(@D)
+	$(INSTALL) --python $(@D) 'ray[data]' datasets --editable client
 	@touch $@
 
 .venv-unmute/.installed: tests/support/unmute-requirements.txt | $(VENV)/.installer

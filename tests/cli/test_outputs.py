@@ -74,9 +74,9 @@ def test_a_file_keeps_its_mode_and_a_link_stays_a_link(running, tmp_path, name):
         "talk a.wav -o link.wav",
         "talk - -o a.wav",
         "talk b.wav --voice a.wav -o ./a.wav",
-        "encode a.wav -o hard.wav",
+        "encode a.wav -o hard.codes",
         "decode a.wav -o a.wav",
-        "transcribe a.wav -o hard.wav",
+        "transcribe a.wav -o hard.codes",
         "say Hi --voice a.wav -o a.wav",
         "say --file a.wav -o a.wav",
         "clone a.wav -o a.wav",
@@ -85,7 +85,7 @@ def test_a_file_keeps_its_mode_and_a_link_stays_a_link(running, tmp_path, name):
 def test_no_command_overwrites_its_input(tmp_path, command):
     shutil.copy(DEMO_CLIP, audio := tmp_path / "a.wav")
     (tmp_path / "link.wav").symlink_to(audio)
-    os.link(audio, tmp_path / "hard.wav")
+    os.link(audio, tmp_path / "hard.codes")
     with audio.open("rb") as stdin:
         assert_fails(antiphon(*command.split(), cwd=tmp_path, stdin=stdin), "would overwrite")
     assert audio.read_bytes() == DEMO_CLIP.read_bytes()

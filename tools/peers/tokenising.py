@@ -1,18 +1,19 @@
 """Stored speech to codes with the published Mimi: our client and service beside `transformers`."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import numpy as np
 
 from antiphon import SAMPLE_RATE, Codec
 from antiphon.frames import FRAME_SAMPLES, Codes, Samples
+from antiphon_runtime.devices.memory import tune_allocator_for_steps
 from peers.sentences import spoken_sentences
 
 _MODEL, _CODEBOOKS = "kyutai/mimi", 8
-_CLIPS, _LONG = 48, 60  # sentences, and the seconds of the long file
-_BATCH_SIZES = (1, 2, 4, 8)
+_CLIPS, _LONG = 20, 40  # sentences, and the seconds of the long file
+_BATCH_SIZES = (1, 2, 4)
 _ROUNDS = 2  # of which each contender's fastest counts
 
 
@@ -21,6 +22,7 @@ def report() -> None:
     from transformers import MimiModel
 
     model = MimiModel.from_pretrained(_MODEL).eval()
+    tune_allocator_for_steps()  # which spares the peer its page faults, as it does our service
 
     @torch.inference_mode()
     def peer(clips: list[Samples], size: int) -> list[Codes]:
@@ -47,7 +49,7 @@ def _compare(
     name: str,
     clips: list[Samples],
     ours: Callable[[], Iterable[Codes]],
-    peers: dict[str, Callable[[], list[Codes]]],
+    peers: Mapping[str, Callable[[], list[Codes]]],
 ) -> None:
     audio = sum(map(len, clips)) / SAMPLE_RATE
     speeds: dict[str, float] = {}

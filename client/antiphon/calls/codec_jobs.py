@@ -99,7 +99,7 @@ class CodecJobs:
                 channels = await stored_channels(source.recording, sample_rate, encoding)
             parts = [await encode_channel(one, Priority.BULK) for one in channels]
         on_progress(channels[0].seconds)
-        return Encoded(np.stack(parts), channels[0].seconds)
+        return Encoded(np.stack(parts), round(channels[0].seconds, 6))
 
     async def decode(self, codes: Codes) -> AsyncGenerator[Samples, None]:
         """Yields each frame of the audio of codes [frames, codebooks]."""

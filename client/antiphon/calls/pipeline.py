@@ -53,7 +53,8 @@ class Pipeline:
         return self
 
     async def __aexit__(self, _: object, failure: object, __: object) -> None:
-        self._end_span(type(failure).__name__ if isinstance(failure, Exception) else None)
+        # What the caller's own code raises, as a gateway's does at a hang-up, is not our failure.
+        self._end_span(type(failure).__name__ if isinstance(failure, Error) else None)
         await close_pipelines([self])
 
     def _start_span(self) -> Span:
