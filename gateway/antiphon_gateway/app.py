@@ -58,6 +58,7 @@ _ROUTES: list[tuple[str, str, Route]] = [
     ("GET", "/twilio", twilio.media_stream),
     ("GET", "/api/model", page.model),
     ("GET", "/api/live", page.live),
+    ("POST", "/api/recording", page.transcribe),
 ]
 # These only describe the models, or count their call themselves.
 _NO_CALLS_YET = {
@@ -66,7 +67,7 @@ _NO_CALLS_YET = {
 }
 _STATIC = Path(__file__).parent / "static"
 _SECURITY_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; media-src blob:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
 }

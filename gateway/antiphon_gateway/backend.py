@@ -10,6 +10,7 @@ from antiphon import AsyncSession, Chunk, InvalidInput, Recording, VoiceName, Wo
 from antiphon.agents.loop import AgentLoop
 from antiphon.calls.needs import CallKind
 from antiphon.calls.session_options import CallOptions
+from antiphon.results import Heard
 from antiphon.transcription.labels import speaker_of
 from antiphon.transport.routing import is_named
 from antiphon.v1.lm_pb2 import LmServiceGetInfoResponse
@@ -111,23 +112,29 @@ class Backend:
     async def transcribe(
         self, file: Upload, fields: Mapping[str, Any], **options: Any
     ) -> AsyncGenerator[Word | float, None]:
-        """Yields the words of an upload, and finally its length in seconds.
-
-        The request's `fields` may choose a track or a channel, or ask for several calls at once.
-        """
-        track, channel = (number(fields.get(name), name, int) for name in ("track", "channel"))
-        warn, sharing = outcome.get().warnings.append, _sharing(fields, self.account.key)
-        recording, seconds = Recording(file, track=track, channel=channel, on_warning=warn), 0.0
-        await file.check_duration(self.settings.max_duration, track)
-        session = self.services.with_options(**options)
-        frames = session.transcribe_frames(recording, turns=False, **sharing, **self.call)
-        async with contextlib.aclosing(frames):
+        """Yields the words of an upload, and finally its length in seconds."""
+        seconds = 0.0
+        async with contextlib.aclosing(await self.hear(file, fields, **options)) as frames:
             async for heard in frames:
                 seconds = heard.seconds
                 for event in heard.events:
                     if isinstance(event, Word):
                         yield event
         yield seconds
+
+    async def hear(
+        self, file: Upload, fields: Mapping[str, Any], turns: bool = False, **options: Any
+    ) -> AsyncGenerator[Heard, None]:
+        """Checks an upload, and gives its transcription a frame at a time. That is bulk work.
+
+        The request's `fields` may choose a track or a channel, or ask for several calls at once.
+        """
+        track, channel = (number(fields.get(name), name, int) for name in ("track", "channel"))
+        warn, sharing = outcome.get().warnings.append, _sharing(fields, self.account.key)
+        recording = Recording(file, track=track, channel=channel, on_warning=warn)
+        await file.check_duration(self.settings.max_duration, track)
+        session = self.services.with_options(**options)
+        return session.transcribe_frames(recording, turns=turns, **sharing, **self.call)
 
 
 def speaker_field(word: Word) -> dict[str, str]:

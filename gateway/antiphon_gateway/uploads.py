@@ -13,7 +13,7 @@ from aiohttp import web
 
 from antiphon import Busy, InvalidInput
 from antiphon.audio.containers import HEADERLESS
-from antiphon.audio.files import lasts_longer_than
+from antiphon.audio.files import AudioFile, lasts_longer_than
 from antiphon.calls.tenant import current_tenant
 from antiphon_gateway.errors import TooLarge
 from antiphon_gateway.settings import GatewaySettings
@@ -50,6 +50,16 @@ class Upload(io.FileIO):
                 yield Path(copy.name)
             except InvalidInput as error:
                 raise type(error)(str(error).replace(copy.name, self.name)) from None
+
+    async def duration(self) -> float | None:
+        """Seconds, if its header says."""
+
+        def read() -> float | None:
+            with AudioFile(self) as file:
+                self.seek(0)
+                return file.duration
+
+        return await asyncio.to_thread(read)
 
     async def check_duration(self, most: float, track: int | None = None) -> None:
         """Refuses an upload of more than that many seconds, before it takes a slot."""

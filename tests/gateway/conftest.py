@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from browsing import Tab, open_browser
 from chat_server import chat_server
 from helpers import POCKET_TTS, STT_VAD, gateway, serve
 from wire import joined
@@ -53,3 +54,18 @@ def assistant(cascade, chat):
             patch.setenv("ANTIPHON_CHAT_KEY", "chat-secret")
             url, _ = stack.enter_context(gateway(cascade, **flags))
         yield url
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with open_browser(tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    tabs = []
+    yield lambda url, **options: tabs.append(Tab(browser, url, **options)) or tabs[-1]
+    for tab in tabs:
+        tab.context.close()
+        assert not tab.problems

@@ -69,3 +69,14 @@ def test_a_dry_run_prints_what_the_model_gets(tts, servers):
         refusal = f"Pocket TTS has no {flag[2:].replace('-', '_')}"
         assert_fails(antiphon("say", "Hi", "--json", flag, 2, *tts.flags), refusal)
     assert_fails(antiphon("say", "Hi", "--dry-run", *servers.flags), "not a text-to-speech model")
+
+
+@pytest.mark.parametrize("model", [POCKET_TTS, "demo-tts"])
+def test_cues_hold_the_text_as_written_in_two_lines(running, tmp_path, model):
+    written = "Boarding at 5:30 (gate 2) costs $5, " + "and then we go on " * 8 + "to 9."
+    marked = written.replace("2", '<say-as interpret-as="ordinal">2</say-as>')
+    flags = "--subtitles", tmp_path / "a.srt", "--language=en", *running(model).flags
+    assert antiphon("say", f"<think>7</think>**{marked}**", *flags).returncode == 0
+    cues = [cue.splitlines()[2:] for cue in (tmp_path / "a.srt").read_text().strip().split("\n\n")]
+    assert " ".join(line for cue in cues for line in cue) == written
+    assert max(map(len, cues)) <= 2

@@ -69,7 +69,7 @@ def test_sentences_end_without_a_space_in_chinese_and_hindi():
         ("| Name | Price |\n|:--|--:|\n| Milk | $2 |\n| Eggs | - |\nOK",
          "Name, Price.|Milk, $2.|Eggs.|OK"),
         ("| Fast | ✅ |\n| Free | ❌ |", "Fast, yes.|Free, no."),
-        (r"$$\frac{1}{2} \times CO₂$$", "1/2 times CO2"),
+        (r"$$\frac{1}{2} \times CO₂$$", "1 over 2 times CO 2"),
         ("Cafe\u0301, 9㎡", "Café, 9m2"),
         ("a | b\n--- | ---\n|c|d|", "a, b.|c, d."),
         ("Run `a_b *c*`:\n```py\n# add\n- x = 1\n```\n- Done", "Run a b *c*:|add.|- x = 1.|Done."),
@@ -140,6 +140,65 @@ def test_english_is_put_into_words(row):
     assert said(text) == [words]
 
 
+@pytest.mark.parametrize(
+    ("text", "pieces"),
+    [
+        ("<think>\nIt is $5.\n\n- So\n</think>\n\nWe close at six.", "We close at six."),
+        ("Yes.<THINKING>a</THINKING>No\x1f[THINK]b[/THINK]way. <think>Open", "Yes.|No way."),
+        ("Use `<think>` tags.", "Use think tags."),
+        ('<?xml version="1.0" encoding="UTF-8"?>\n<speak version="1.1" xml:lang="en">\n  <p>'
+         '<s>Thanks for calling</s><s xml:lang="en">Please <emphasis>hold</emphasis></s></p>'
+         "</speak>",
+         "Thanks for calling.|Please hold."),
+        ("<s>One</s><s>Two</s> It was <s>red</s> blue", "One.|Two.|It was red blue"),
+        ('Ask <sub alias="the Web &amp; co">W W W</sub> about H<sub>2</sub>O, '
+         "<say-as interpret-as='digits'>2048</say-as>.",
+         "Ask the Web and co about H two O, two zero four eight."),
+        ('<say-as interpret-as="characters">ab1</say-as>, '
+         '<say-as interpret-as="ordinal">3</say-as>,'
+         ' <say-as interpret-as="cardinal">1999</say-as><audio src="a"><desc>A bell</desc></audio>',
+         "A B one, third, one thousand nine hundred ninety-nine"),
+        ('<say-as format="dmy" interpret-as="date">01/02/2024</say-as>',
+         "February first, twenty twenty-four"),
+        ("Solve $3x - 4 = 11$ to get $x = 5$.",
+         "Solve three x minus four equals eleven to get x equals five."),
+        (r"So $f(x) = \dfrac{\alpha}{2} \leq y_1^2$ and \(\sqrt{2m}\), or $5$.",
+         "So f of x equals alpha over two at most y sub one squared and the square root of two m, "
+         "or five."),
+        ("Then\n$$\n\\sum_{i=1}^{n} e^{2i}\n$$\nholds",
+         "Then the sum from i equals one to n e to the power of two i holds"),
+        ("It is $5 or $6, $5-$9, $3 ($4) and 7$. Then $x$ is $2.",
+         "It is five dollars or six dollars, five dollars to nine dollars, three dollars "
+         "(four dollars) and seven dollars.|Then x is two dollars."),
+        ("To post-\npone the mem\xad\r\n  bers' well-\nknown, Anglo-\nSaxon "
+         "pre-\nand post-war VO-\nTE",
+         "To postpone the members' well-known, Anglo-Saxon pre- and post-war VOTE"),
+        ("of\u200cfice com\ufffemit\x02tee \ufb01ne\u2010tuned", "office committee fine-tuned"),
+        ("From 9a.m. until 5:30P.M. on weekdays.",
+         "From nine AM until five thirty PM on weekdays."),
+        ("Queen Elizabeth II saw World War II. Chapter IV covers Henry VIII.",
+         "Queen Elizabeth the second saw World War two.|Chapter four covers Henry the eighth."),
+        ("Louis XIV's heir, King Zog I, and Pope John Paul II. Charles I was not.",
+         "Louis the fourteenth's heir, King Zog the first, and Pope John Paul the second.|"
+         "Charles the first was not."),
+        ("I told Mary I was Malcolm X, and John V. Smith, the Henry I know",
+         "I told Mary I was Malcolm X, and John V. Smith, the Henry I know"),
+    ],
+)  # fmt: skip
+def test_what_chat_models_and_documents_write(text, pieces):
+    assert said(text) == pieces.split("|")
+
+
+@pytest.mark.parametrize("rest", ["<think>Secret. More. ", "It is $5. ", "It is $5 for one. "])
+def test_neither_an_open_block_nor_a_price_holds_a_sentence_back(rest):
+    reader = TextReader(ENGLISH)
+    reader.add(f"Hi.{' ' * rest[0].isalpha()}{rest}")
+    ends = [phrase.text for phrase in iter(reader.take, None) if phrase.ends_sentence]
+    assert len(ends) == 1 + ("$" in rest)
+    reader.flush()
+    assert not any(phrase.text for phrase in iter(reader.take, None))
+
+
 def test_english_words_are_only_for_english():
     assert said("**Stojí** to 25 korun & 3. května.", CZECH) == ["Stojí to 25 korun & 3. května."]
     assert said("1/2/2024", Reading(Language.parse("en-GB")))[0].startswith("February first")
@@ -187,7 +246,8 @@ FRAGMENTS = [
     *'ab15.,!é\n"#*_`|-$%/:<>[]()。😊\0½', " ", " ", " ", "\r\n", "\n\n", "\n- ", "\n1. ", "```",
     "Dr.", "No.", "word", "March ", " km", "2024", "555-", "pm", "the ", "](", "<b", ' x="',
     "<!--", "-->", "\x1b[1m", "\x1b]", "<br>", '<break time="1s"/>', "https://a.io",
-    "x" * 30, "y" * 1990,
+    "<think>", "</think>", "\x1f", "$x ", "$$", "\\(", "\\)", "\\frac", "^{", "a-\n", "<s>", "</s>",
+    '<sub alias="a b">', "</sub>", "King ", "Henry ", "I ", "x" * 30, "y" * 1990,
 ]  # fmt: skip
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=50).map("".join)
 
@@ -212,7 +272,9 @@ def test_no_digit_is_left_and_no_number_is_an_error(parts):
 
 
 @pytest.mark.timeout(60)  # each would take minutes if its work were quadratic
-@pytest.mark.parametrize("unit", [" ", "x", "1,", "* ", "](", "<!-- a b ", "a.", "\x1b]"])
+@pytest.mark.parametrize(
+    "unit", [" ", "x", "1,", "* ", "](", "<!-- a b ", "a.", "\x1b]", "$x ", "a-\n", "<sub "]
+)
 def test_the_longest_texts_are_read_in_small_steps(unit):
     text, reader = unit * (50_000 // len(unit)), TextReader(ENGLISH)
     reader.add(text)

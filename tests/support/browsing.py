@@ -1,4 +1,7 @@
-"""The web page in Chromium, with a fake microphone. ANTIPHON_TEST_SCREENSHOTS names a folder."""
+"""The web page in a browser, with a fake microphone.
+
+ANTIPHON_TEST_BROWSER may be `firefox`, and ANTIPHON_TEST_SCREENSHOTS names a folder.
+"""
 
 import contextlib
 import os
@@ -11,6 +14,14 @@ from playwright.sync_api import expect, sync_playwright
 
 from antiphon_runtime.settings import DEMO_CLIP
 
+TEXT_FILE = {"name": "<b>a.wav", "mimeType": "audio/wav", "buffer": b"text"}
+IS_FIREFOX = os.environ.get("ANTIPHON_TEST_BROWSER") == "firefox"
+_PREFERENCES = {
+    "media.navigator.streams.fake": True,
+    "media.navigator.permission.disabled": True,
+    "media.autoplay.default": 0,
+    "dom.events.testing.asyncClipboard": True,
+}
 _FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -18,15 +29,22 @@ _FLAGS = [
     "--deny-permission-prompts",
     "--use-fake-device-for-media-stream",
 ]
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=15_000)
 
 
 @contextlib.contextmanager
-def chromium(folder):
+def open_browser(folder):
     """A browser whose microphone says the demo's clip, after a second of silence."""
     samples, rate = soundfile.read(DEMO_CLIP)
     soundfile.write(microphone := folder / "microphone.wav", np.pad(samples, (rate, 0)), rate)
     with sync_playwright() as playwright:
+        if IS_FIREFOX:  # the system's own, driven over WebDriver BiDi
+            yield playwright.firefox.launch(
+                channel="moz-firefox",
+                executable_path=shutil.which("firefox"),
+                firefox_user_prefs=_PREFERENCES,
+            )
+            return
         yield playwright.chromium.launch(
             executable_path=shutil.which("chromium"),
             args=[*_FLAGS, f"--use-file-for-fake-audio-capture={microphone}%noloop"],
@@ -38,12 +56,13 @@ class Tab:
 
     def __init__(self, browser, url, scripted=False, may_record=True, real_time=False, width=900):
         self.problems = []
+        permissions = ["clipboard-read", "clipboard-write", *["microphone"] * may_record]
         self.context = browser.new_context(
             viewport={"width": width, "height": 740},
-            permissions=["clipboard-read", "clipboard-write", *["microphone"] * may_record],
+            permissions=[] if IS_FIREFOX else permissions,
         )
         self.page = page = self.context.new_page()
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(15_000)
         page.on("pageerror", self.problems.append)
         page.on("console", lambda m: "Content Security" in m.text and self.problems.append(m.text))
         page.on(
@@ -52,7 +71,7 @@ class Tab:
         )
         page.add_init_script(path=Path(__file__).with_name("page_stand_ins.js"))
         if scripted:
-            page.add_init_script("window.WebSocket = ScriptedSocket")
+            page.add_init_script("WebSocket = ScriptedSocket; XMLHttpRequest = ScriptedUpload")
         if not real_time:
             page.clock.install(time=0)
             page.clock.pause_at(3600)

@@ -1,5 +1,5 @@
 // Runs before the page's own code. It notes the microphones that the page opens, and gives tests a
-// socket whose server they play themselves.
+// socket and an upload whose server they play themselves.
 window.microphones = [];
 const getUserMedia = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
 navigator.mediaDevices.getUserMedia = async (constraints) => {
@@ -51,5 +51,27 @@ window.ScriptedSocket = class {
   drop() {
     this.close();
     this.onclose();
+  }
+};
+
+window.ScriptedUpload = class {
+  readyState = 1;
+  status = 200;
+  responseText = "";
+  upload = {};
+  open() {}
+  setRequestHeader() {}
+
+  send() {
+    window.socket = this;
+  }
+
+  abort() {
+    this.readyState = 4;
+  }
+
+  emit(...events) {
+    this.responseText += events.map((event) => `${JSON.stringify(event)}\n`).join("");
+    this.onprogress();
   }
 };

@@ -4,11 +4,11 @@
 //
 // Any state can lead straight to done or to failed. Every ending goes through `#end`, which
 // releases all that the call holds.
-import { level, resample } from "./audio.js";
-import { openFile } from "./files.js";
+import { FRAME_SAMPLES, level, resample } from "./audio.js";
+import { checkFile, readVoice } from "./files.js";
 import { openMicrophone } from "./microphone.js";
 import { Recording } from "./recording.js";
-import { LiveSocket, asSentence } from "./server.js";
+import { LiveSocket, Transcription, asSentence } from "./server.js";
 import { Speaker } from "./speaker.js";
 
 // Seconds without a word from the server. It may be moving the call to another replica meanwhile.
@@ -21,15 +21,14 @@ export class Call {
   state = "connecting";
   error = null;
   refusal = ""; // why the server would not say the last text, or the agent could not answer
-  unsaid = 0; // texts that the model has yet to say
   isMuted = false;
   latency = null; // milliseconds
   levels = { you: 0, model: 0 };
 
   #result;
   #onChange;
-  #source; // has a `rate`, `start({ onFrame, onEnd })` and `stop()`
-  #socket;
+  #source; // the microphone
+  #socket; // or the request, for a recording to transcribe
   #speaker;
   #recording;
   #watchdog;
@@ -38,6 +37,7 @@ export class Call {
   #stoppedAt = null;
   #sentAt = [];
   #answered = 0; // frames
+  #isQueued = false; // whether a recording is being sent, or waits behind others
   #isWhole = false; // whether the server has answered everything
 
   // The request is what `readRequest` in settings.js gives, with a token and perhaps a file.
@@ -56,23 +56,29 @@ export class Call {
     return this.#quietSeconds >= STALLED_AFTER;
   }
 
+  // Texts that the model has yet to say.
+  get unsaid() {
+    return this.#result.typed.unsaid;
+  }
+
   get usesMicrophone() {
     return this.request.kind.hears && !this.request.file;
   }
 
-  // The microphone's last words are waited for. Anything else, and a second Stop, ends at once.
+  // The microphone's last words are waited for, and the reply to them. Anything else, and a second
+  // Stop, ends at once.
   stop() {
     const isFirst = this.#stoppedAt === null;
     if (!isFirst && performance.now() - this.#stoppedAt < SECOND_STOP_MS) return;
-    if (!isFirst || !this.usesMicrophone || !this.#socket || this.isStalled) return this.#end();
+    if (!isFirst || !this.usesMicrophone || !this.#socket) return this.#end();
     this.#stoppedAt = performance.now();
     this.#source.stop();
-    if (this.request.kind.isSteered) this.#closeSpeaker();
     this.#enter("finishing");
   }
 
   say(text) {
     this.refusal = "";
+    this.#result.typed.add(text);
     this.#socket.send(JSON.stringify({ say: text }));
   }
 
@@ -82,36 +88,48 @@ export class Call {
     this.#onChange();
   }
 
+  // The server does not know a file by its name.
+  naming(message) {
+    return message.replace(/^(The )?file/i, (words) => this.request.file?.name ?? words);
+  }
+
   async #open() {
-    const { kind, model, token, file, voiceFile, setup } = this.request;
+    const { kind, model, token, file, setup, maxUpload } = this.request;
+    if (file) checkFile(file, maxUpload);
     if (kind.speaks) {
-      const onLevel = (heard) => this.#showLevel("model", heard);
-      this.#speaker = new Speaker({ isLive: kind.hears, onLevel });
+      const onPlayed = (heard) => {
+        this.#result.addPlayed();
+        this.#showLevel("model", heard);
+      };
+      this.#speaker = new Speaker({ isLive: kind.hears, onPlayed });
     }
-    let source = null; // for a text, and for a file that is uploaded
-    if (file) source = await openFile(file, this.request);
-    else if (kind.hears) source = await openMicrophone();
+    const voiceFile = this.request.voiceFile && (await readVoice(this.request.voiceFile));
+    const source = this.usesMicrophone ? await openMicrophone() : null;
     if (this.isOver) return source?.stop();
     this.#source = source;
-    this.#result.total = source?.seconds;
-    const isRecorded = source && (kind.speaks || !file);
+    const isRecorded = kind.hears && (kind.speaks || !file);
     this.#recording = new Recording([isRecorded && "you", kind.speaks && "model"].filter(Boolean));
 
-    const upload = source ? null : file;
-    this.#result.uploadSize = upload && upload.size + (voiceFile?.size ?? 0);
-    this.#socket = new LiveSocket({
-      query: { model: kind.isAgent ? "" : model.model, auth_id: token, rate: source?.rate ?? "" },
-      setup: {
-        ...setup,
-        voice_bytes: voiceFile?.size ?? 0,
-        voice_name: voiceFile?.name ?? "",
-        file_bytes: upload?.size ?? 0,
-        file_name: upload?.name ?? "",
-      },
-      uploads: [voiceFile, upload].filter(Boolean),
+    this.#result.uploadSize = file && file.size + (voiceFile?.size ?? 0);
+    this.#isQueued = Boolean(file) && !kind.speaks;
+    const handlers = {
       onEvent: (event) => this.#receive(event),
       onFailure: (error) => this.#end(error),
-    });
+    };
+    this.#socket = this.#isQueued
+      ? new Transcription({ model: model.model, token, file, ...handlers })
+      : new LiveSocket({
+          query: { model: kind.isAgent ? "" : model.model, auth_id: token, rate: source?.rate ?? "" },
+          setup: {
+            ...setup,
+            voice_bytes: voiceFile?.size ?? 0,
+            voice_name: voiceFile?.name ?? "",
+            file_bytes: file?.size ?? 0,
+            file_name: file?.name ?? "",
+          },
+          uploads: [voiceFile, file].filter(Boolean),
+          ...handlers,
+        });
     this.#watchdog = setInterval(() => this.#countQuietSecond(), 1000);
     source?.start({
       onFrame: (pcm) => this.#send(pcm),
@@ -132,7 +150,7 @@ export class Call {
     if (!this.#sentAt.length) return this.#end(error);
     this.error = error;
     this.levels.you = 0;
-    this.#socket.send("end");
+    this.#socket.send(this.request.kind.replies && !this.isMuted ? "answer" : "end");
     this.#enter("finishing");
   }
 
@@ -151,14 +169,17 @@ export class Call {
       case "frame":
         this.#result.add(event);
         if (this.request.kind.isAgent && event.heard.length) this.refusal = "";
-        this.unsaid = event.unsaid ?? 0;
+        this.#isQueued = false;
         if (event.index !== null) this.#noteAnswer(event.index);
         break;
       case "audio":
-        this.#recording.add("model", event.pcm);
-        this.#speaker?.play(event.pcm);
+        this.#play(event.pcm);
+        break;
+      case "warning":
+        this.#result.warn(this.naming(asSentence(event.message)));
         break;
       case "refused":
+        this.#result.typed.dropLast();
         this.refusal = asSentence(event.message);
         break;
       case "done":
@@ -167,15 +188,22 @@ export class Call {
     this.#onChange();
   }
 
+  // The model's frame is followed by the file's, if it is answering one.
+  #play(pcm) {
+    const speech = pcm.subarray(0, FRAME_SAMPLES);
+    if (this.request.file) this.#recording.add("you", pcm.subarray(FRAME_SAMPLES));
+    this.#recording.add("model", speech);
+    this.#result.typed.hear(level(speech));
+    this.#speaker?.play(speech);
+  }
+
   #noteAnswer(index) {
-    const { kind, model } = this.request;
-    const spokenAt = this.#sentAt[index + model.answerLag];
-    if (spokenAt && (this.usesMicrophone || kind.speaks)) {
+    const spokenAt = this.#sentAt[index + this.request.model.answerLag];
+    if (spokenAt) {
       const latest = performance.now() - spokenAt;
       this.latency = 0.8 * (this.latency ?? latest) + 0.2 * latest;
     }
     this.#answered = index + 1;
-    this.#source?.answered?.(this.#answered);
   }
 
   async #playOut() {
@@ -189,8 +217,8 @@ export class Call {
 
   // Ticks are counted rather than time, which also passes while the computer sleeps.
   #countQuietSecond() {
-    const patience = this.#stoppedAt === null ? LOST_AFTER : STALLED_AFTER;
-    if (++this.#quietSeconds >= patience) this.#end(new Error("The server stopped answering."));
+    if (this.#isQueued) return;
+    if (++this.#quietSeconds >= LOST_AFTER) this.#end(new Error("The server stopped answering."));
     else this.#onChange();
   }
 

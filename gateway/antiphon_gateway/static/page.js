@@ -2,11 +2,13 @@
 import { Call } from "./call.js";
 import { prepareMicrophone } from "./microphone.js";
 import { Result, hasUnsavedResults } from "./result.js";
-import { NeedsToken, Refused, describeServer } from "./server.js";
-import { chosenKind, fitTo, isServed, readRequest, showRefusal } from "./settings.js";
+import { Full, NeedsToken, Refused, describeServer } from "./server.js";
+import { chosenKind, fitTo, isOffered, readRequest, showRefusal, silentModel } from "./settings.js";
 
 const CHECK_MS = 5000; // between looks at which models the server has
 const STALLED = "The server is not answering. The call goes on if it comes back, or you can stop.";
+const STALLED_AT_END = "The server is not answering. Stop again to do without the last words.";
+const MAY_FIT = 'Your own words take a second slot, so try without "Show my words too".';
 const NOT_A_TOKEN = "A token has no spaces, curly quotes or accents. Check how it was pasted.";
 
 const $ = (id) => document.getElementById(id);
@@ -30,9 +32,17 @@ function statusOf({ state, isStalled, request: { kind, file } }) {
   return state[0].toUpperCase() + state.slice(1);
 }
 
+function problem() {
+  if (call?.isStalled) return call.state === "finishing" ? STALLED_AT_END : STALLED;
+  if (silentModel()) return `${silentModel()} is not answering. Wait, or choose another model.`;
+  if (call?.state === "failed" && !isOffered(call.request.model)) {
+    return `The server no longer has ${call.request.model.model}. Its models are above.`;
+  }
+  return callProblem || (call?.request.kind.isAgent && call.refusal) || serverProblem;
+}
+
 function render() {
-  const agentProblem = call?.request.kind.isAgent ? call.refusal : "";
-  setText("problem", call?.isStalled ? STALLED : callProblem || agentProblem || serverProblem);
+  setText("problem", problem());
   const kind = chosenKind();
   if (!kind) return;
   const running = isRunning() ? call : null;
@@ -54,7 +64,7 @@ function render() {
 
   $("steering").hidden = !kind.isSteered;
   $("steering-fields").disabled = !isListening;
-  $("mute").ariaPressed = Boolean(running?.isMuted);
+  setText("mute", running?.isMuted ? "Unmute the model" : "Mute the model");
   const unsaid = running?.unsaid ? `Texts still to say: ${running.unsaid}` : "";
   setText("steering-note", running?.refusal || unsaid);
   if (focused.closest(":disabled, #controls [hidden]")) $("start").focus();
@@ -77,15 +87,12 @@ function start(file) {
 async function explain(failed) {
   const { error, request } = failed;
   if (!(error instanceof Refused && showRefusal(error.message))) {
-    callProblem = error.message.replace(/^The file/, (words) => request.file?.name ?? words);
+    callProblem = failed.naming(error.message);
   }
+  if (error instanceof Full && request.setup.listener) callProblem += ` ${MAY_FIT}`;
   render();
   $("problem").scrollIntoView({ block: "nearest" });
   await checkServer();
-  if (call === failed && !isServed(request.model)) {
-    callProblem = `The server no longer has ${request.model.model}. Its models are above.`;
-    render();
-  }
 }
 
 // Fits the page to what the server has now, or asks for a token.
@@ -93,7 +100,7 @@ async function checkServer() {
   const check = ++checks;
   const answer = await describeServer(token).catch((error) => error);
   if (check !== checks || isRunning()) return;
-  const wasDown = serverProblem;
+  const wasDown = serverProblem || silentModel();
   serverProblem = "";
   if (answer instanceof NeedsToken) {
     showLogin();
@@ -140,6 +147,7 @@ function keepChecking() {
 $("login").onsubmit = (event) => {
   event.preventDefault();
   const given = $("token").value.trim();
+  if (!given) return showTokenProblem("Enter the token.");
   if (!/^[!-~]*$/.test(given)) return showTokenProblem(NOT_A_TOKEN);
   token = given;
   checkServer();

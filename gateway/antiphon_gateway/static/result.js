@@ -2,6 +2,7 @@
 import { FRAME_SECONDS } from "./audio.js";
 import { toSrt, toVtt } from "./subtitles.js";
 import { Transcript, clock } from "./transcript.js";
+import { TypedTexts } from "./typed.js";
 
 const list = document.getElementById("results");
 let count = 0;
@@ -17,7 +18,8 @@ export class Result {
   #name; // of its files
   #transcript;
   #words = []; // for subtitles, with null for the end of a turn
-  #position = 0; // seconds
+  #made = 0; // seconds that the server has answered
+  #played = 0; // frames
   #uploaded = 0;
   #isWhole = false;
 
@@ -33,6 +35,7 @@ export class Result {
     box.classList.toggle("two-sided", Boolean(kind.hears && kind.speaks));
     if (file) box.ariaLive = "off"; // a file's words come faster than they can be read out
     this.#transcript = new Transcript(box, { hasNames: kind.hears && kind.speaks });
+    this.typed = new TypedTexts(this.#transcript);
     if (!kind.hears) this.#transcript.add("model", { text: setup.text, start: 0, end: 0 });
 
     this.#part("copy").onclick = () => this.#copy();
@@ -57,28 +60,39 @@ export class Result {
     this.#part("position").textContent = `Uploading, ${Math.floor(100 * share)}%`;
   }
 
+  addPlayed() {
+    this.#played++;
+    this.#showPosition();
+  }
+
+  warn(message) {
+    const warning = Object.assign(document.createElement("p"), { textContent: message });
+    this.#part("warnings").append(warning);
+  }
+
   // Takes one of the server's `frame` events.
-  add({ text, seconds, heard = [], words = [] }) {
+  add({ text, seconds, heard = [], words = [], typed }) {
     const { hears, speaks } = this.#request.kind;
     for (const word of heard) {
       if (word) this.#transcript.add("you", { ...word, text: ` ${word.text}` });
       else this.#transcript.endTurn("you");
     }
-    if (text && hears && speaks) {
-      this.#transcript.add("model", { text, start: seconds - FRAME_SECONDS, end: seconds });
-    }
+    const said = { text, start: seconds - FRAME_SECONDS, end: seconds };
+    if (!this.typed.take(said, typed) && text && hears && speaks) this.#transcript.add("model", said);
     this.#words.push(...(speaks ? words : heard));
-    this.#position = seconds;
+    this.#made = seconds;
     this.#showPosition();
     if (text || heard.length || words.length) this.#showActions();
   }
 
   // A call that ends with nothing to keep leaves no card.
   finish({ audio, isCut }) {
+    this.typed.finish(this.#made);
+    this.#showActions();
     const hasWords = this.#request.kind.hears && this.#transcript.turns.length;
     if (isCut && !audio && !hasWords) return this.#remove();
     this.#isWhole = !isCut;
-    if (this.#isWhole) this.total = null;
+    if (this.#isWhole) this.total = this.#made - this.#position >= 1 ? this.#made : null;
     this.#showPosition();
     this.#part("words").classList.remove("growing");
     delete this.#card.dataset.saved;
@@ -89,7 +103,13 @@ export class Result {
       const download = this.#fileName("wav");
       const href = URL.createObjectURL(audio);
       Object.assign(this.#part("audio"), { href, download, title: download, hidden: false });
+      Object.assign(this.#part("player"), { src: href, hidden: false });
     }
+  }
+
+  // A text is spoken faster than it is heard.
+  get #position() {
+    return this.#request.kind.hears ? this.#made : this.#played * FRAME_SECONDS;
   }
 
   get #cutMark() {
@@ -118,7 +138,7 @@ export class Result {
   }
 
   #timedWords() {
-    const mark = { text: `[${this.#cutMark}]`, start: this.#position, end: this.#position };
+    const mark = { text: `[${this.#cutMark}]`, start: this.#made, end: this.#made };
     return this.#isWhole ? this.#words : [...this.#words, null, mark];
   }
 

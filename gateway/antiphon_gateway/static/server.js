@@ -1,4 +1,4 @@
-// The page's two routes on the gateway, whose messages are described in routes/page.py.
+// The page's routes on the gateway, whose messages are described in routes/page/.
 export const UNREACHABLE = "The server cannot be reached. Check that it is running.";
 const LOST = "The connection to the server was lost.";
 const FULL = "The server is full. Try again in a moment.";
@@ -11,6 +11,8 @@ export class NeedsToken extends Error {}
 
 // The server found fault with what the call asked for.
 export class Refused extends Error {}
+
+export class Full extends Error {}
 
 export const asSentence = (text) => text.replace(/^./, (c) => c.toUpperCase()).replace(/\.?$/, ".");
 
@@ -79,7 +81,59 @@ export class LiveSocket {
   }
 }
 
+// A recording's upload, and the events of its transcription. `fetch` tells no upload's progress.
+export class Transcription {
+  #request = new XMLHttpRequest();
+  #read = 0; // characters of the response
+
+  constructor({ model, token, file, onEvent, onFailure }) {
+    const request = this.#request;
+    const form = new FormData();
+    let uploaded = 0;
+    form.append("file", file);
+    request.open("POST", `api/recording?${new URLSearchParams({ model })}`);
+    if (token) request.setRequestHeader("Authorization", `Bearer ${token}`);
+    request.upload.onprogress = ({ loaded, total }) => {
+      const before = uploaded;
+      uploaded = (file.size * loaded) / total;
+      onEvent({ type: "uploaded", bytes: uploaded - before });
+    };
+    request.onprogress = () => {
+      for (const event of request.status === 200 ? this.#newEvents() : []) {
+        if (event.type === "error") return onFailure(errorOf(event));
+        if (event.type === "done") request.onloadend = null;
+        onEvent(event);
+      }
+    };
+    request.onload = () => request.onprogress();
+    request.onloadend = () => onFailure(this.#failure());
+    request.send(form);
+  }
+
+  close() {
+    const request = this.#request;
+    request.upload.onprogress = request.onprogress = request.onload = request.onloadend = null;
+    request.abort();
+  }
+
+  #newEvents() {
+    const lines = this.#request.responseText.slice(this.#read).split("\n").slice(0, -1);
+    this.#read += lines.reduce((sum, line) => sum + line.length + 1, 0);
+    return lines.map((line) => JSON.parse(line));
+  }
+
+  #failure() {
+    const { status, statusText, responseText } = this.#request;
+    if (status < 400) return new Error(this.#read ? LOST : UNREACHABLE);
+    try {
+      return new Error(asSentence(JSON.parse(responseText).detail));
+    } catch {
+      return new Error(`The server answered ${status} ${statusText}.`); // as a proxy would
+    }
+  }
+}
+
 function errorOf({ kind, message }) {
-  if (kind === "Busy") return new Error(FULL);
+  if (kind === "Busy") return new Full(FULL);
   return new (["InvalidInput", "TooLarge"].includes(kind) ? Refused : Error)(asSentence(message));
 }

@@ -10,6 +10,7 @@ const KINDS = {
     hears: true,
     speaks: true,
     isAgent: true,
+    replies: true,
   },
   dialogue: {
     name: "dialogue",
@@ -19,7 +20,7 @@ const KINDS = {
     hears: true,
     speaks: true,
     isSteered: true,
-    timeToAnswer: 8, // seconds of silence after a file
+    replies: true,
   },
   translation: {
     name: "translation",
@@ -59,15 +60,24 @@ export const chosenKind = () => model && KINDS[model.kind];
 
 const modelKey = ({ kind, model }) => `${kind} ${model}`;
 
-export const isServed = (wanted) => server.models.some((one) => modelKey(one) === modelKey(wanted));
+const findIn = ({ models }, wanted) => models.find((one) => modelKey(one) === modelKey(wanted));
+
+export const isOffered = (wanted) => Boolean(findIn(server, wanted));
+
+// The chosen model's name, if it has stopped answering.
+export const silentModel = () => (model?.isSilent ? model.model : "");
 
 // Offers the server's models, keeping the choice and the fields where they still apply.
+// A chosen model that is missing may only have hung, so it stays, unless all the models are new.
 export function fitTo(description) {
+  const isSameServer = server?.models.some((one) => findIn(description, one));
+  if (isSameServer && !findIn(description, model)) {
+    description.models.splice(server.models.indexOf(model), 0, { ...model, isSilent: true });
+  }
   if (JSON.stringify(description) === JSON.stringify(server)) return;
   server = description;
   const hadFocus = $("models").contains(document.activeElement);
-  const chosen = server.models.find((one) => model && modelKey(one) === modelKey(model));
-  choose(chosen ?? server.models[0]);
+  choose((model && findIn(server, model)) ?? server.models[0]);
   $("models").replaceChildren(...server.models.map(modelChoice));
   if (hadFocus) $("models").querySelector(":checked").focus();
 }
@@ -75,7 +85,9 @@ export function fitTo(description) {
 function modelChoice(offered) {
   const label = $("model-choice").content.firstElementChild.cloneNode(true);
   label.querySelector("strong").textContent = offered.model;
-  label.querySelector("span").textContent = KINDS[offered.kind].name;
+  label.querySelector("span").textContent = offered.isSilent
+    ? "not answering"
+    : KINDS[offered.kind].name;
   label.querySelector("input").checked = offered === model;
   label.querySelector("input").onchange = () => choose(offered);
   return label;
@@ -107,8 +119,8 @@ function offerVoices(wanted) {
   if (!options.length) options.push(new Option("The model's own", ""));
   if (recording && model.takesVoiceFile) options.push(new Option(recording.name, RECORDING));
   $("voice").replaceChildren(...options);
-  const isOffered = (value) => options.some((option) => option.value === value);
-  $("voice").value = [wanted, model.defaultVoice].find(isOffered) ?? options[0].value;
+  const isListed = (value) => options.some((option) => option.value === value);
+  $("voice").value = [wanted, model.defaultVoice].find(isListed) ?? options[0].value;
 }
 
 const personaLimit = () => `${model.maxPersona.toLocaleString("en")} tokens, shared with the voice`;

@@ -12,12 +12,13 @@ export class Speaker {
   #end = 0;
   #onDrained = () => {};
   #isLive;
-  #onLevel;
+  #onPlayed;
 
   // In a live call, a speaker that has fallen behind catches up by skipping silence.
-  constructor({ isLive, onLevel }) {
+  // `onPlayed` gets each frame's level once that has been heard.
+  constructor({ isLive, onPlayed }) {
     this.#isLive = isLive;
-    this.#onLevel = onLevel;
+    this.#onPlayed = onPlayed;
   }
 
   play(pcm) {
@@ -33,7 +34,7 @@ export class Speaker {
 
   close() {
     this.#waiting = [];
-    this.#onLevel = () => {};
+    this.#onPlayed = () => {};
     this.#context.close();
   }
 
@@ -49,7 +50,7 @@ export class Speaker {
       source.connect(this.#context.destination);
       source.onended = () => {
         this.#scheduled--;
-        this.#onLevel(level(pcm));
+        this.#onPlayed(level(pcm));
         this.#schedule();
         if (!this.#scheduled) this.#onDrained();
       };

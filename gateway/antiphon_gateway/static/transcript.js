@@ -2,7 +2,7 @@
 const LONGEST_PAUSE = 2; // seconds of silence within a turn
 const PAUSE_FOR_REPLY = 0.6; // seconds of silence that end a turn once the other side has spoken
 const LONG_TURN = 30; // seconds, after which the end of a sentence starts a new paragraph
-const NAMES = { you: "You", model: "Model" };
+const NAMES = { you: "You", model: "Model", typed: "Typed" };
 
 export function clock(seconds) {
   const time = new Date(1000 * seconds).toISOString().slice(11, 19);
@@ -22,7 +22,7 @@ export class Transcript {
     this.#hasNames = hasNames;
   }
 
-  // Adds a word or a piece of one. A new word starts with a space.
+  // Adds a word or a piece of one. A new word starts with a space. Gives its turn.
   add(side, { text, start, end }) {
     let turn = this.#open[side];
     if (!turn || (/^\s/.test(text) && this.#isOver(turn, start))) {
@@ -32,6 +32,7 @@ export class Transcript {
     turn.end = end;
     turn.text.appendData(turn.text.length ? text : text.trimStart());
     this.#follow();
+    return turn;
   }
 
   endTurn(side) {

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Callable
 
 from antiphon_lm.speaking import Exchange
 from antiphon_lm.spoken_text.pieces import Piece, Splitter
-from antiphon_lm.spoken_text.reader import Phrase, Reading, TextReader
+from antiphon_lm.spoken_text.reader import Phrase, TextReader
+from antiphon_lm.spoken_text.reading import Reading
 
 _STALL_SECONDS = 1.0  # with no more text for this long, what looks like a whole sentence is one
 

@@ -9,7 +9,9 @@ _CONTROL = re.compile(
       | \x1b\] [^\x07\x1b]*+ (?:\x07|\x1b\\)?          # its titles and links
       | \x1b [ -/]*+ [0-~]?
       | [\x00-\x08\x0e-\x1a\x7f-\x9f]
-      | [\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\ufffc\ufffd]  # invisible""",
+      | [\xad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f]  # invisible
+      | [\ufdd0-\ufdef\ufe00-\ufe0d\ufeff\ufff9-\uffff]
+      | (?<![\u0600-\U0010ffff]) [\u200c\u200d]++      # joiners, but for scripts that need them""",
     re.VERBOSE,
 )
 # Emoji, arrows, box drawing, shapes and private icons. Joiners count only after one of them, as
@@ -22,10 +24,11 @@ _PICTURES = (
 _PICTURE = re.compile(f"[{_PICTURES}][{_PICTURES}\u200d]*+")
 # Bold letters, ligatures, wide digits, subscripts and units in one character.
 _STYLED = re.compile("[\U0001d400-\U0001d7ff\ufb00-\ufb06\uff10-\uff19₀-₉\u3380-\u33df]+")
+_PLAIN_HYPHENS = str.maketrans("\N{HYPHEN}\N{NON-BREAKING HYPHEN}", "--")
 _FACE = re.compile(r"[:;]-?[()DP]|:[a-z][a-z0-9_+-]{1,30}:")
 _INLINE_TAGS = (
     "a|b|i|u|s|p|em|strong|code|kbd|mark|small|span|sub|sup|del|ins|pre|ul|ol|table|thead|tbody|td"
-    "|th|blockquote|details|center|html|body|speak|think"
+    "|th|blockquote|details|center|html|body|speak|emphasis|prosody|voice|lang|par|seq|w"
 )
 _ADDRESS = r"""
     (?P<url> (?<![a-zA-Z0-9])(?:(?:https?|ftp|wss?)://|www\.(?=\w))
@@ -49,7 +52,7 @@ _IN_PROSE = re.compile(
   | \[\^[\w-]++\]:? | \[[1-9][0-9]?\](?![(\[][^0-9])   # a footnote, or a citation
   | \]\[[\w-]*+\]                                       # a link's reference
   | 【[^【】]*†[^【】]*+】
-  | <!--(?:(?!-->|<!--).)*+-->
+  | <!--(?:(?!-->|<!--).)*+--> | <(?:\?xml|!DOCTYPE)[^<>]*+> | <!\[CDATA\[ | \]\]>
   | <(?i:{_INLINE_TAGS})> | </[a-zA-Z][\w:-]*+>
   | <[a-zA-Z][\w:-]*+(?:\s*+/|\s++[\w:-]++\s*=[^<>]*+)>
   | \A>++(?=[^\W\d]|\*) | <(?=[a-zA-Z]) | (?<=[a-zA-Z])>
@@ -62,7 +65,7 @@ _LONGEST_PATH = 40  # characters of a URL's path that are worth hearing
 
 
 def drop_control_codes(text: str) -> str:
-    return _CONTROL.sub("", text)
+    return _CONTROL.sub("", text).translate(_PLAIN_HYPHENS)
 
 
 def clean_inline(text: str, in_code: bool) -> tuple[str, bool]:

@@ -8,8 +8,11 @@ import re
 import unicodedata
 from enum import Enum, auto
 
+from antiphon_lm.spoken_text import maths, ssml
+from antiphon_lm.spoken_text.hyphens import join_broken_words
 from antiphon_lm.spoken_text.inline import clean_inline, drop_control_codes
 from antiphon_lm.spoken_text.punctuation import DASHES
+from antiphon_lm.spoken_text.reading import Reading
 from antiphon_lm.spoken_text.tokens import BLOCK_TAG, Token
 
 _LINE_END = re.compile(r"\r\n|[\n\r\v\f\x85\u2028\u2029]")
@@ -18,6 +21,7 @@ _BULLET = re.compile(rf"[-*+•◦▪‣·●○■{DASHES}]|\[[xX]?\]")
 _NUMBER = re.compile(r"[*_]{0,2}([0-9]{1,3})\\?[.)][*_]{0,2}")
 _RULE = re.compile(r"[-=_*+|:]{2,}")  # also the line under a heading, or under a table's head
 _DEFINITION = re.compile(r"\[[0-9]{1,3}\]:")  # of a numbered link
+_SPAN = re.compile(f"{ssml.ELEMENT} | {maths.FORMULA}", re.VERBOSE | re.DOTALL)
 # In a table's cell, these are its whole meaning.
 _TICKS = dict.fromkeys("✅✓✔☑", "yes") | dict.fromkeys("❌✗✘✖", "no")
 
@@ -65,15 +69,17 @@ class PlainText:
 
     def _read(self, text: str, *indents: str) -> tuple[str, bool]:
         """`indents` has the white space of each line that has begun since the last token."""
-        return text, len(indents) > 1
+        return " ".join(text.split()), len(indents) > 1
 
 
 class Markdown(PlainText):
     """Reads the text of headings, lists, quotes, tables and code, without their marks."""
 
-    def __init__(self, is_english: bool) -> None:
+    def __init__(self, reading: Reading) -> None:
         super().__init__()
-        self._ticks = _TICKS if is_english else {}
+        self._reading = reading
+        self._ticks = _TICKS if reading.language.is_english else {}
+        self._is_ssml = self._is_struck = False
         self._block = _Block.PARAGRAPH
         self._fence = ""  # that opened the code block, if this is one
         self._in_code_span = False
@@ -92,14 +98,15 @@ class Markdown(PlainText):
         return self._block in (_Block.ITEM, _Block.LINE, _Block.ROW)
 
     def _visible(self, text: str) -> str:
-        return unicodedata.normalize("NFC", drop_control_codes(text))
+        return unicodedata.normalize("NFC", drop_control_codes(join_broken_words(text)))
 
     def _read(self, text: str, *indents: str) -> tuple[str, bool]:
         starts_block = bool(indents) and self._start_line(indents)
+        self._is_ssml |= "<speak" in text
         if self._block is _Block.UNREAD:
             read = ""
         elif BLOCK_TAG.fullmatch(text) and not self._is_code:
-            read, starts_block = "", True
+            read, starts_block = "", starts_block or not self._is_strike_tag(text)
         elif self._in_margin:
             read, is_new = self._read_margin(text)
             starts_block |= is_new
@@ -111,6 +118,12 @@ class Markdown(PlainText):
     @property
     def _is_code(self) -> bool:
         return self._in_code_span or bool(self._fence)
+
+    def _is_strike_tag(self, tag: str) -> bool:
+        """`<s>` is a sentence in SSML, but within a sentence of HTML it strikes words out."""
+        if tag == "<s>":
+            self._is_struck = not self._is_ssml and self._previous_read[-1:].isalnum()
+        return tag in ("<s>", "</s>") and self._is_struck
 
     def _start_line(self, indents: tuple[str, ...]) -> bool:
         """Returns whether the last block is over, whatever this line holds."""
@@ -183,8 +196,13 @@ class Markdown(PlainText):
                 return answer
             if text == "#" and self._block is _Block.LINE:
                 return ""
+            text = _SPAN.sub(self._read_span, text)
         read, in_code = clean_inline(text, self._is_code)
         self._in_code_span = in_code and not self._fence
         if "|" in text and "," in read and (self._in_margin or text == "|"):
             self._block = _Block.ROW
         return read
+
+    def _read_span(self, span: re.Match[str]) -> str:
+        read = ssml.read_element if span[0][0] == "<" else maths.read_formula
+        return read(span[0], self._reading)

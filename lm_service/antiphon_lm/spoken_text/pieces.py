@@ -11,7 +11,8 @@ from antiphon_lm.spoken_text.punctuation import (
     has_words,
     is_abbreviation,
 )
-from antiphon_lm.spoken_text.reader import Phrase, Reading, TextReader
+from antiphon_lm.spoken_text.reader import Phrase, TextReader
+from antiphon_lm.spoken_text.reading import Reading
 
 SHORT_SILENCE = 0.32  # seconds, for a text with nothing to say
 _LONGEST_PIECE = 600  # characters, however few tokens they make

@@ -20,7 +20,7 @@ _ABBREVIATION = re.compile(
     r"(mr|mrs|ms|dr|prof|sr|jr|st|mt|vs|etc|approx|inc|ltd|co|corp|dept|fig|vol|gen|col|lt|sgt|capt"
     r"|rev|sen|gov|ave|blvd|rd|jan|feb|apr|aug|sep|sept|oct|nov|dec|cf|pp|ext|mme|mlle|mm|hr|fr|bzw"
     r"|usw|ca|nr|str|ggf|evtl|vgl|sra|srta|dra|ud|uds|sig|dott|ing|ecc|dhr|mevr|bijv|enz|např|tzv"
-    r"|tj|np|tzw)\.",
+    r"|tj|np|tzw|\S{0,20}[0-9][ap]\.m)\.",
     re.IGNORECASE,
 )
 _DOUBTFUL = re.compile(

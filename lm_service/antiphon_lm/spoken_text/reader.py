@@ -4,9 +4,7 @@ import itertools
 import re
 from collections import deque
 from dataclasses import dataclass, replace
-from typing import Self
 
-from antiphon.v1.speech_pb2 import SpeakConfig
 from antiphon_lm.spoken_text import english
 from antiphon_lm.spoken_text.markdown import Markdown, PlainText
 from antiphon_lm.spoken_text.punctuation import (
@@ -16,27 +14,14 @@ from antiphon_lm.spoken_text.punctuation import (
     may_abbreviate,
     with_full_stop,
 )
+from antiphon_lm.spoken_text.reading import Reading
+from antiphon_lm.spoken_text.reasoning import HiddenReasoning
 from antiphon_lm.spoken_text.tokens import BREAK_TAG, Token, Tokenizer
-from antiphon_runtime.languages import Language
 
 _LONGEST_PAUSE, _USUAL_PAUSE = 10.0, 0.5  # seconds
 _MOST_TOKENS = 32  # that one `take` reads, so that no text holds up the event loop
 _LEADING_MARKS = re.compile(r"([,.;:!?]++)(?: |\Z)")
 _ITEM_NUMBER = re.compile(r"\d{1,3}\.")
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a text is to be read."""
-
-    language: Language
-    clean: bool = True
-    spell_numbers: bool = True
-
-    @classmethod
-    def of(cls, config: SpeakConfig, model_language: str) -> Self:
-        language = Language.parse(config.language or model_language)
-        return cls(language, not config.keep_markup, not config.keep_digits)
 
 
 @dataclass(frozen=True)
@@ -54,8 +39,8 @@ class TextReader:
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._tokens = Tokenizer()
-        self._blocks = Markdown(reading.language.is_english) if reading.clean else PlainText()
+        self._tokens, self._reasoning = Tokenizer(), HiddenReasoning(hides=reading.clean)
+        self._blocks = Markdown(reading) if reading.clean else PlainText()
         self._held: Phrase | None = None  # the last word, until it is known what follows it
         self._unsaid = ""  # source that goes with the next word
         self._words: deque[Phrase] = deque()  # cleaned, but not yet spelled
@@ -63,10 +48,11 @@ class TextReader:
         self._is_closed = self._is_flushing = False
 
     def add(self, text: str) -> None:
-        self._tokens.add(text)
+        self._tokens.add(self._reasoning.hide(text))
         self._is_flushing = False
 
     def close(self) -> None:
+        self._tokens.add(self._reasoning.hide("", is_last=True))
         self._is_closed = True
 
     def flush(self) -> None:
@@ -107,11 +93,12 @@ class TextReader:
 
     def _read(self, token: Token) -> None:
         text, starts_block = self._blocks.read(token)
+        source = self._reasoning.restore(token.source)
         if starts_block:
             self._release(ends_sentence=True, add_full_stop=True)
         if tag := BREAK_TAG.fullmatch(token.text):
             self._release()
-            self._hold(token.source, "", pause=_seconds(tag))
+            self._hold(source, "", pause=_seconds(tag))
             self._release()
             return
         if text != token.text and (marks := _LEADING_MARKS.match(text)):
@@ -121,11 +108,11 @@ class TextReader:
         if text:
             goes_on = text[0].isdigit() or text[0].islower()
             self._release(self._holds_sentence_end() and not goes_on)
-            self._hold(token.source, text)
+            self._hold(source, text)
         elif self._held:
-            self._held = replace(self._held, source=self._held.source + token.source)
+            self._held = replace(self._held, source=self._held.source + source)
         else:
-            self._unsaid += token.source
+            self._unsaid += source
         if self._held and self._holds_sentence_end() and not may_abbreviate(self._held.text):
             self._release(ends_sentence=True)
 
@@ -160,7 +147,7 @@ class TextReader:
     def _spell(self, at_end: bool) -> Phrase | None:
         """The first waiting word, joined with any that are read with it."""
         language, words = self._reading.language, self._words
-        if not (words and words[0].text and self._reading.spell_numbers and language.is_english):
+        if not (words and words[0].text and self._reading.spells):
             return words.popleft() if words else None
         texts: list[str] = []
         for word in itertools.takewhile(lambda word: word.text, words):

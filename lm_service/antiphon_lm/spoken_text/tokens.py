@@ -1,4 +1,4 @@
-"""Cuts arriving text into tokens: runs without white space, or whole tags and link targets.
+"""Cuts arriving text into tokens: runs without white space, or whole tags, links and formulas.
 
 Only this stage sees a part of a word, and it gives out no token that later text could change. So
 nothing after it can depend on how the text was cut.
@@ -7,10 +7,11 @@ nothing after it can depend on how the text was cut.
 import re
 from dataclasses import dataclass
 
+from antiphon_lm.spoken_text import hyphens, maths, ssml
 from antiphon_lm.spoken_text.punctuation import CLOSERS, UNSPACED_MARKS
 
 _LONGEST_RUN = 2000  # characters; it bounds the work of every pattern that reads a token
-_MOST_RUNS = 40  # in one tag, comment or link target
+_MOST_RUNS = 40  # in one tag, comment, link target or formula
 _RUN = re.compile(
     rf"""(\s{{0,{_LONGEST_RUN}}}+)
     ([^\s{UNSPACED_MARKS}]{{0,{_LONGEST_RUN}}}+
@@ -19,14 +20,18 @@ _RUN = re.compile(
     re.VERBOSE,
 )
 _UNFINISHED = re.compile(
-    r"""(?: <[a-zA-Z][\w:-]*+ (?:\s++[\w:-]++(?:\s*+=[^<>]*+)?)?  # a tag
+    rf"""(?: {ssml.UNFINISHED}
+          | <[a-zA-Z][\w:-]*+ (?:\s++[\w:-]++(?:\s*+=[^<>]*+)?)?  # a tag
+          | <(?:\?xml|!DOCTYPE) [^<>]*+
           | <!-- (?:(?!-->|<!--).)*+                              # a comment
           | \]\( [^\s()\[\]]++ (?:\s++["'][^()\[\]]*+)?           # a link's target and title
           | \x1b\] [^\x07\x1b]*+                                  # a terminal's title or link
+          | (?P<span> {maths.UNFINISHED} | {hyphens.UNFINISHED} )
         )\Z""",
     re.VERBOSE | re.DOTALL,
 )
 _FINISHER = re.compile(r"[>)\x07\x1b]")
+_SPAN = re.compile(f"{maths.FORMULA} | {hyphens.BROKEN}", re.VERBOSE | re.DOTALL)
 _BLANK = re.compile(r"\s*+")
 
 BREAK_TAG = re.compile(
@@ -34,7 +39,10 @@ BREAK_TAG = re.compile(
     \s?(?P<unit>m?s)["']?|strength\s*=\s*["']?[\w-]++["']?))?\s*+/?>""",
     re.VERBOSE | re.IGNORECASE,
 )
-BLOCK_TAG = re.compile(r"<(?:br|hr|/?(?:p|li|h[1-6]|div|tr|summary))\s*+/?>", re.IGNORECASE)
+BLOCK_TAG = re.compile(
+    r"<(?:br|hr|/?(?:p|s|li|h[1-6]|div|tr|summary))(?:\s++[\w:-]++\s*+=[^<>]*+|\s*+/?)>",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -89,15 +97,18 @@ class Tokenizer:
     def _last_run(self, first: re.Match[str], at_end: bool) -> re.Match[str] | None:
         """The run that finishes whatever `first` opens. If none does, `first` stands alone."""
         last = run = first
-        opened = _UNFINISHED.search(self._text, *first.span(2))
+        start, opened = first.start(2), _UNFINISHED.search(first[2])
         for _ in range(_MOST_RUNS):
             if not (opened and run[2]) or run.end(2) - first.start(2) > _LONGEST_RUN:
                 break
             if not (following := self._run(run.end(), at_end)):
-                return None
-            run = following
-            if not _UNFINISHED.match(self._text, opened.start(), run.end(2)):
-                if not _FINISHER.search(run[2]):
+                return last if maths.PRICE.match(self._text, start + opened.start()) else None
+            run, text = following, self._text[start : following.end(2)]
+            if not _UNFINISHED.match(text, opened.start()):
+                span = _SPAN.match(text, opened.start())
+                if not (span if opened["span"] else _FINISHER.search(run[2])):
                     break
-                last, opened = run, _UNFINISHED.search(self._text, *run.span(2))
+                # What closed a formula opens no other.
+                start = start + span.end() if span and span[0][-1] == "$" else run.start(2)
+                last, opened = run, _UNFINISHED.search(self._text[start : run.end(2)])
         return last

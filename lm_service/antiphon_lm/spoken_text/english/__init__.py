@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from antiphon_lm.spoken_text.english import dates, identifiers, quantities, symbols
+from antiphon_lm.spoken_text.english import dates, identifiers, quantities, roman, symbols
 from antiphon_lm.spoken_text.english.numerals import digits
 from antiphon_lm.spoken_text.english.rules import Rule
 
@@ -17,6 +17,7 @@ def _rules(day_first: bool) -> list[Rule]:
         *identifiers.ADDRESSES,
         *dates.rules(day_first),
         *identifiers.NUMBERS,
+        *roman.RULES,
         *quantities.RULES,
         *identifiers.MIXED,
         *symbols.RULES,
@@ -24,8 +25,10 @@ def _rules(day_first: bool) -> list[Rule]:
 
 
 _RULES = {day_first: _rules(day_first) for day_first in (False, True)}
-_LEADER = re.compile(rf"\W*+(?:{dates.LEADERS}|{identifiers.LEADERS}|{quantities.LEADERS})\.?|\W+")
-_NUMERIC = re.compile(rf"[0-9{quantities.FRACTION_SIGNS}]|\A[IVX]{{1,6}}\b")
+_LEADERS = "|".join(kind.LEADERS for kind in (dates, identifiers, quantities, roman))
+_LEADER = re.compile(rf"\W*+(?:{_LEADERS})\.?|\W+")
+_BEFORE_NAME = re.compile(rf"\W*+(?:{roman.BEFORE_NAMES})(?: [A-Z]\w*+)?")
+_NUMERIC = re.compile(rf"[0-9{quantities.FRACTION_SIGNS}]|\A[IVXL]{{1,8}}\b")
 _PLAIN = re.compile(r"[\"(]?[a-zA-Z']++[.,;:!?\")]*+")
 _ATOM = re.compile(r"[^\W\d_¼-¾²³]++|.", re.DOTALL)
 _RANGE_DASH = re.compile(
@@ -37,6 +40,8 @@ _RANGE_DASH = re.compile(
 def needs_more(words: list[str]) -> bool:
     """Whether the word after these could change how the first is read."""
     if _LEADER.fullmatch(words[0]) and words[1:] in ([], ["is"]):  # as in "the code is 4821"
+        return True
+    if _BEFORE_NAME.fullmatch(" ".join(words)):
         return True
     return len(words) < _MOST_WORDS and any(map(_NUMERIC.search, words[:3]))
 

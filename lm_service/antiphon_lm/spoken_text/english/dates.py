@@ -6,15 +6,15 @@ from functools import partial
 from antiphon_lm.spoken_text.english.numerals import YEAR, cardinal, ordinal, pair, plural, year
 from antiphon_lm.spoken_text.english.rules import END, Match, Rule, any_of, rule, words
 
-_MONTHS = (
+MONTHS = (
     "January", "February", "March", "April", "May", "June", "July", "August", "September",
     "October", "November", "December",
 )  # fmt: skip
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_FULL_NAMES = {name[:3]: name for name in _MONTHS + _WEEKDAYS}
-_SHORT_MONTHS = any_of([*(name[:3] for name in _MONTHS if name != "May"), "Sept"])
+_FULL_NAMES = {name[:3]: name for name in MONTHS + _WEEKDAYS}
+_SHORT_MONTHS = any_of([*(name[:3] for name in MONTHS if name != "May"), "Sept"])
 _WEEKDAY = any_of([*_WEEKDAYS, *(name[:3] for name in _WEEKDAYS), "Tues", "Thur", "Thurs"])
-_MONTH = rf"(?:{'|'.join(_MONTHS)}|(?:{_SHORT_MONTHS})(?:\.(?=,?\ [0-9]))?)(?![a-z])"
+_MONTH = rf"(?:{'|'.join(MONTHS)}|(?:{_SHORT_MONTHS})(?:\.(?=,?\ [0-9]))?)(?![a-z])"
 _DAY = r"(?:3[01]|[12][0-9]|0?[1-9])"
 _TH = r"(?:st|nd|rd|th)?"
 _DASH = r"\ ?[-\N{EN DASH}]\ ?"
@@ -25,7 +25,7 @@ _HALF_DAY = rf"""\ ?(?P<half>[aApP])(?:[mM]|\.[mM]
 
 _BEFORE_SECONDS = "after|every|for|in|of|takes|took|wait|within"  # else `30s` is the thirties
 
-LEADERS = rf"{any_of(list(_MONTHS))}|{_SHORT_MONTHS}|[Tt]he|on|by|until|{_BEFORE_SECONDS}"
+LEADERS = rf"{any_of(list(MONTHS))}|{_SHORT_MONTHS}|[Tt]he|on|by|until|{_BEFORE_SECONDS}"
 LEADERS += rf"|(?:{_WEEKDAY})\.?,?"
 
 
@@ -72,7 +72,7 @@ def _date(month: str, day: str, in_year: str | None) -> str:
 
 
 def _year_first(date: Match) -> str:
-    said = _date(_MONTHS[int(date["month"]) - 1], ordinal(date["day"]), date["year"])
+    said = _date(MONTHS[int(date["month"]) - 1], ordinal(date["day"]), date["year"])
     return words(said, date["at"] and "at ")
 
 
@@ -82,7 +82,7 @@ def _in_figures(date: Match, day_first: bool) -> str | None:
         month, day = day, month
     if int(month) > 12 or (parts.get("leader") == "by" and int(month) < int(day) <= 10):
         return None  # "by 1/2" is likelier a fraction
-    said = _date(_MONTHS[int(month) - 1], ordinal(day), parts.get("year"))
+    said = _date(MONTHS[int(month) - 1], ordinal(day), parts.get("year"))
     return words(parts.get("leader"), said)
 
 

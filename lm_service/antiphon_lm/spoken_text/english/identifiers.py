@@ -25,10 +25,8 @@ _SEPARATORS = {
 _PATH = r"(?:/[\w.~%+=@-]{0,80}\w)"
 _BEFORE_CODES = r"(?i:zip|code|pin|otp|ext|extension|id|account|tracking|confirmation)"
 _BEFORE_VERSIONS = r"[Vv]ersion|[Ss]ection|Python|Ubuntu|iOS|macOS|Android|CUDA|Node"
-_BEFORE_ROMAN = "Chapter|Part|War|Act|Volume|Book|Phase|Type|Stage|Title|Level|Class|Article"
-_ROMAN = {"I": 1, "V": 5, "X": 10}
 
-LEADERS = rf"{_BEFORE_CODES}|{_BEFORE_VERSIONS}|{_BEFORE_ROMAN}|[Nn]o|pp?|[Cc]all|[Dd]ial"
+LEADERS = rf"{_BEFORE_CODES}|{_BEFORE_VERSIONS}|[Nn]o|pp?|[Cc]all|[Dd]ial"
 LEADERS += "|[A-Z]{2}"  # a state, before its ZIP code
 
 
@@ -71,12 +69,6 @@ def _ip_address(address: Match) -> str:
     return words(host, address[2] and f"port {digits(address[2])}")
 
 
-def _roman(numbered: Match) -> str:
-    values = [_ROMAN[letter] for letter in numbered[2]]
-    signed = (-v if v < after else v for v, after in zip(values, [*values[1:], 0], strict=True))
-    return f"{numbered[1]} {cardinal(str(sum(signed)))}"
-
-
 def _in_name(number: Match) -> str:
     """Digits beside letters, as in `H2O`, `A320` or `1080p`."""
     written = number[0]
@@ -116,7 +108,6 @@ NUMBERS = [
     rule(r"\b[vV]([0-9]{1,4}+(?:\.[0-9]{1,6}+){1,5}|(?<=v)[0-9]{1,2}\b)",
          lambda version: f"version {_dotted(version[1])}"),
     rule(r"[0-9]{1,4}(?:\.[0-9]{1,6}+){2,5}", lambda version: _dotted(version[0])),
-    rule(rf"\b({_BEFORE_ROMAN})\ (X{{0,3}}(?:IX|IV|V?I{{0,3}}))(?<=[IVX])(?![\w'])", _roman),
     rule(r"\b[Nn]o\.\ ?(?=[0-9])", lambda _: "number "),
     rule(r"\b(pp?)\.\ ?(?=[0-9])", lambda found: "page " if found[1] == "p" else "pages "),
     rule(rf"(?<=[^\W\d_]){NUMBER}", _in_name),

@@ -28,6 +28,6 @@ RULES = [
     rule(r"(?<=[a-zA-Z])-(?=[0-9])", lambda _: " "),
     rule(r"(?<=[0-9]),(?=[0-9])", lambda _: ", "),
     rule(r"(?<=\w)\.(?=[0-9])", lambda _: " point "),
-    rule(r"\$(?=[a-zA-Z])|(?<=[a-zA-Z])\$", lambda _: " "),  # around a formula, or a variable's
+    rule(r"\$(?=[a-zA-Z])|(?<=[a-zA-Z])\$", lambda _: " "),  # a variable's
     rule(any_of(_SIGNS), lambda found: f" {_SIGNS[found[0]]} "),
 ]

@@ -1,85 +1,37 @@
-"""What the web page calls. These routes grow with it, and are not for other clients."""
+"""`/api/live`: the page's calls that run in real time."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import web
 
-from antiphon import AsyncCall, AsyncSession, Chunk, Error, Idle, Injection, InvalidInput, Word
+from antiphon import AsyncCall, AsyncSession, Chunk, Error, Idle, Injection, InvalidInput, Recording
 from antiphon.agents.loop import AgentOptions
 from antiphon.agents.observer import Observer
 from antiphon.audio.encoding import to_pcm16
-from antiphon.audio.files import AudioFile
 from antiphon.audio.source import AudioSource
-from antiphon.calls.needs import can_listen_to
 from antiphon.frames import FRAME_RATE, SAMPLE_RATE, Samples, frames_covering, silence
-from antiphon.options import LONGEST_SPEECH
-from antiphon.results import Event
-from antiphon.transport.routing import LmInfo
-from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE, ModelKind
-from antiphon_gateway.backend import Backend, number, voice_name, voices_of
-from antiphon_gateway.errors import Forbidden, TooLarge, for_caller
+from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE
+from antiphon_gateway.backend import Backend, number, voice_name
+from antiphon_gateway.errors import TooLarge, for_caller
+from antiphon_gateway.outcomes import outcome
+from antiphon_gateway.routes.page.events import error_event, warning_events, words_of
+from antiphon_gateway.routes.page.reply import TIME_TO_ANSWER, ReplyWatch
 from antiphon_gateway.sockets import Socket, json_object, until_first_ends
 from antiphon_gateway.uploads import UPLOADS, Upload
 
-_TIME_TO_ANSWER = 8.0  # seconds of silence after a file, for a dialogue model
-_LONGEST_WAIT = 30.0  # seconds, for the setup and for each part of an upload
-
-
-async def model(_: web.Request, backend: Backend) -> web.StreamResponse:
-    """Describes the first or the named model, lists them all, and gives the gateway's limits."""
-    if not (models := await backend.models()):
-        raise Forbidden(f"the key {backend.account.name} may use none of the models")
-    info = (await backend.services.info(backend.model_name or models[0].model)).lm
-    backend.account.check_model(info)
-    listed = [_describe(one, models) for one in models]
-    if backend.assistant:
-        listed.insert(0, await _describe_assistant(backend))
-    return web.json_response(
-        _describe(info, models)
-        | {
-            "models": listed,
-            "maxUpload": int(backend.settings.max_upload * 1e6),
-            "maxText": LONGEST_SPEECH,
-        }
-    )
-
-
-def _describe(info: LmInfo, models: list[LmInfo]) -> dict[str, Any]:
-    is_two_way = info.input_codebooks and info.output_codebooks
-    listeners = (other.model for other in models if can_listen_to(info, other))
-    return {
-        "model": info.model,
-        "kind": ModelKind.Name(info.kind).removeprefix("MODEL_KIND_").lower(),
-        "voices": voices_of(info),
-        "defaultVoice": info.speech.default_voice,
-        "takesPrompt": info.HasField("personas"),
-        "takesVoiceFile": info.HasField("personas") or info.speech.max_voice_bytes > 0,
-        "clonesVoices": not info.speech.cannot_clone,  # if not, that file cannot be a recording
-        "maxPersona": info.personas.max_length,
-        "listener": next(listeners, None) if is_two_way else None,
-        "answerLag": max(0, info.output_delay - 1),
-    }
-
-
-async def _describe_assistant(backend: Backend) -> dict[str, Any]:
-    """It is offered as one more model. If nothing can speak for it, a call will say so."""
-    speaker, settings = LmInfo(), backend.settings
-    with contextlib.suppress(Error):
-        speaker = await backend.services.find_voice()
-    name = (settings.agent or "").rpartition(":")[2] or settings.chat_model or "Assistant"
-    own = {"model": name, "kind": "agent", "takesPrompt": False, "answerLag": 0}
-    return _describe(speaker, []) | own
+_LONGEST_WAIT = 30.0  # seconds, for the setup, for each part of an upload, and for a last reply
 
 
 async def live(request: web.Request, backend: Backend) -> web.StreamResponse:
     """The page's WebSocket, which carries one call of any kind.
 
-    The page sends PCM16 at `rate`, then a text message to end. It gets the JSON events `ready`,
-    `frame`, and `done` or `error`, and after each frame of speech its PCM16 at 24 kHz.
+    The page sends PCM16 at `rate`, then `end`, or `answer` to end after the model's reply. It gets
+    the JSON events `ready`, `frame`, `warning`, and `done` or `error`. After each frame of speech
+    comes its PCM16 at 24 kHz, followed by that of the uploaded file which it answers, if any.
 
     The first message is a `_Setup` as JSON, followed by the bytes of its uploads, each part of
     which is answered with `uploaded`. During a conversation, the page may
@@ -88,9 +40,7 @@ async def live(request: web.Request, backend: Backend) -> web.StreamResponse:
     socket = Socket()
 
     async def report(error: Error) -> None:
-        await socket.send_json(
-            {"type": "error", "kind": type(error).__name__, "message": str(error)}
-        )
+        await socket.send_json(error_event(error))
 
     return await socket.run(request, _LiveCall(request, socket, backend).serve, report)
 
@@ -127,6 +77,7 @@ class _LiveCall(Observer):
         self._blocks: asyncio.Queue[bytes | None] = asyncio.Queue(maxsize=1)  # None is the end
         self._conversation: AsyncCall | None = None
         self._unsaid: list[Injection] = []
+        self._reply, self._awaits_reply, self._plays_file = ReplyWatch(), False, False
         self._problems: list[Error] = []  # that an agent's call has outlived, still to be sent
 
     async def serve(self) -> None:
@@ -179,8 +130,9 @@ class _LiveCall(Observer):
     async def _hear(self, session: AsyncSession, file: Upload | None, listener: str) -> None:
         """Runs a call that takes audio, from the page or from its upload."""
         info = await session.find_model("stream", self._backend.model_name)
-        pause = _TIME_TO_ANSWER if info.kind == MODEL_KIND_DIALOGUE else 0
-        audio, rate = self._audio(file, pause, in_real_time=info.output_codebooks > 0)
+        if file and not info.output_codebooks:
+            raise InvalidInput("a recording to transcribe goes to /api/recording")
+        audio, rate = self._audio(file, TIME_TO_ANSWER if info.kind == MODEL_KIND_DIALOGUE else 0)
         if info.HasField("transcription"):
             call = self._transcribe(session, audio, rate)
         else:
@@ -194,22 +146,22 @@ class _LiveCall(Observer):
         async def send(chunk: Chunk) -> None:
             while self._problems:
                 await self._send("refused", message=str(self._problems.pop(0)))
-            await self._send_chunk(chunk, heard=_words(chunk.heard))
+            await self._send_chunk(chunk, heard=words_of(chunk.heard))
 
         if not (assistant := (backend := self._backend).assistant):
             raise InvalidInput("this gateway has no agent")
         options = AgentOptions(id=backend.call_id, timeout=assistant.timeout)
-        audio, rate = self._audio(file, pause=0, in_real_time=True)
+        audio, rate = self._audio(file, TIME_TO_ANSWER)
         loop = session.agent_loop(assistant.agent, audio, rate, options, self)
         await until_first_ends(backend.run_agent(loop, send), self._read(takes_audio=not file))
 
-    def _audio(
-        self, file: Upload | None, pause: float, in_real_time: bool
-    ) -> tuple[AsyncIterator[Any], int | None]:
+    def _audio(self, file: Upload | None, pause: float) -> tuple[AsyncIterator[Any], int | None]:
         """The call's audio, and its rate. `pause` is seconds of silence after a file."""
         if file:
-            return self._file_audio(file, pause, in_real_time), SAMPLE_RATE
-        return self._page_audio(), number(self._query.get("rate"), "rate", int)
+            self._plays_file = True
+            return self._file_audio(file, pause), SAMPLE_RATE
+        rate = number(self._query.get("rate"), "rate", int)
+        return self._page_audio(rate or SAMPLE_RATE), rate
 
     async def _read(self, takes_audio: bool) -> None:
         """Acts on the page's messages until it hangs up. Text that is no command ends its audio."""
@@ -223,28 +175,36 @@ class _LiveCall(Observer):
             elif self._conversation and "mute" in command:
                 self._conversation.mute(command["mute"])
             elif takes_audio:
-                takes_audio = isinstance(message, bytes)
+                takes_audio, self._awaits_reply = isinstance(message, bytes), message == "answer"
                 await self._blocks.put(message if isinstance(message, bytes) else None)
 
-    async def _page_audio(self) -> AsyncIterator[bytes]:
+    async def _page_audio(self, rate: int) -> AsyncIterator[bytes]:
         await self._send("ready")
+        seconds = 0.0
         while (block := await self._blocks.get()) is not None:
+            seconds += len(block) / 2 / rate
             yield block
+        for _ in range(frames_covering(_LONGEST_WAIT) if self._awaits_reply else 0):
+            if self._reply.is_over(seconds):
+                return
+            yield bytes(2 * round(rate / FRAME_RATE))
+            await asyncio.sleep(1 / FRAME_RATE)
 
-    async def _file_audio(
-        self, file: Upload, pause: float, in_real_time: bool
-    ) -> AsyncIterator[Samples]:
+    async def _file_audio(self, file: Upload, pause: float) -> AsyncIterator[Samples]:
+        """Plays the file to the model in real time, as its answer is listened to."""
         await file.check_duration(self._backend.settings.max_duration)
-        clock = asyncio.get_running_loop().time
-        seconds = await asyncio.to_thread(_duration, file)
+        clock, seconds = asyncio.get_running_loop().time, await file.duration()
         await self._send("ready", seconds=seconds and seconds + pause)
-        start, sent = clock(), 0
-        async with contextlib.aclosing(_frames(file, pause)) as frames:
+        start, sent, warnings, told = clock(), 0, outcome.get().warnings, 0
+        recording = Recording(file, on_warning=warnings.append)
+        async with contextlib.aclosing(_frames(recording, pause)) as frames:
             async for frame in frames:
-                if in_real_time:
-                    await asyncio.sleep(start + sent / FRAME_RATE - clock())
+                await asyncio.sleep(start + sent / FRAME_RATE - clock())
                 sent += 1
                 yield frame
+                for warning in warning_events(warnings[told:]):
+                    told += 1
+                    await self._socket.send_json(warning)
 
     async def _transcribe(
         self, session: AsyncSession, audio: AsyncIterator[Any], rate: int | None
@@ -252,19 +212,17 @@ class _LiveCall(Observer):
         frames = session.transcribe_frames(audio, rate, **self._backend.call)
         async with contextlib.aclosing(frames):
             async for chunk, events, seconds in frames:
-                text = "".join(f"{e.text} " if isinstance(e, Word) else "\n" for e in events)
                 index = chunk and chunk.index
-                await self._send(
-                    "frame", index=index, text=text, seconds=seconds, heard=_words(events)
-                )
+                await self._send("frame", index=index, seconds=seconds, heard=words_of(events))
 
     async def _converse(self, call: AsyncCall) -> None:
         async with call:
             with self._backend.recording() as recording:
                 async for chunk in call:
                     recording.add(chunk)
-                    self._unsaid = unsaid = [one for one in self._unsaid if not one.is_over]
-                    await self._send_chunk(chunk, heard=_words(chunk.heard), unsaid=len(unsaid))
+                    typed = self._unsaid[0].state if self._unsaid else None  # of the oldest text
+                    self._unsaid = [one for one in self._unsaid if not one.is_over]
+                    await self._send_chunk(chunk, heard=words_of(chunk.heard), typed=typed)
 
     async def _speak(self, session: AsyncSession, text: str) -> None:
         chunks = session.speak(text, bulk=False, **self._backend.call)
@@ -272,12 +230,14 @@ class _LiveCall(Observer):
             async for chunk in chunks:
                 if chunk.index == 0:
                     await self._send("ready")
-                await self._send_chunk(chunk, words=_words(chunk.words))
+                await self._send_chunk(chunk, words=words_of(chunk.words))
 
     async def _send_chunk(self, chunk: Chunk, **fields: Any) -> None:
         seconds = (chunk.index + 1) / FRAME_RATE
         await self._send("frame", index=chunk.index, text=chunk.text, seconds=seconds, **fields)
-        await self._socket.send_bytes(to_pcm16(chunk.audio))
+        self._reply.note(chunk)
+        file = to_pcm16(chunk.caller_audio) if self._plays_file else b""
+        await self._socket.send_bytes(to_pcm16(chunk.audio) + file)
 
     async def _send(self, kind: str, **fields: Any) -> None:
         await self._socket.send_json({"type": kind, **fields})
@@ -291,18 +251,7 @@ def _fields_of(message: bytes | str) -> dict[str, Any]:
     return {}
 
 
-def _words(events: Iterable[Event]) -> list[dict[str, Any] | None]:
-    """Words with their times, and None for the end of a turn."""
-    return [asdict(event) if isinstance(event, Word) else None for event in events]
-
-
-def _duration(upload: Upload) -> float | None:
-    with AudioFile(upload) as file:
-        upload.seek(0)
-        return file.duration
-
-
-async def _frames(file: Upload, pause: float) -> AsyncGenerator[Samples, None]:
+async def _frames(file: Recording, pause: float) -> AsyncGenerator[Samples, None]:
     """A file's frames, followed by a pause."""
     async with contextlib.aclosing(AudioSource(file, None, "pcm16").frames()) as frames:
         async for frame in frames:
