@@ -15,9 +15,10 @@ NEW_VENV := $(BIN)/uv venv --quiet --clear
 # The tests start hundreds of processes, and each would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 CONDA_TOOLS := bubblewrap buf docker-compose etcd grpcurl kubernetes-client kubernetes-server prometheus
-PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# One more than the cores of a small machine, as many tests mostly wait.
+PYTEST_FLAGS ?= --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-frameworks test-datasets test-plain lint setup tools floors frameworks plain unmute lock protos baseline
+.PHONY: demo test test-frameworks test-datasets test-firefox test-plain lint setup tools floors frameworks plain unmute lock protos baseline
 
 demo: $(VENV)/.product
 	@mkdir -p build
@@ -38,6 +39,11 @@ test-frameworks: setup frameworks
 # The training data page and the Ray example, with their libraries.
 test-datasets: setup .venv-datasets/.installed
 	$(BIN)/pytest tests/project/data_libraries.py
+
+# The page's tests in Firefox. It needs a sound server, if only PulseAudio with a null sink.
+test-firefox: setup .tools/firefox/bin/firefox
+	PYTHONPATH=.tools/playwright PATH=$(CURDIR)/.tools/firefox/bin:$$PATH ANTIPHON_TEST_BROWSER=firefox \
+	$(BIN)/pytest tests/gateway/test_page.py tests/gateway/test_page_scripted.py
 
 # Every family, and the published Mimi on real speech, from a plain install. It needs the network.
 test-plain: setup plain .tools/sentences/transcripts.txt
@@ -116,6 +122,11 @@ $(VENV)/.development: $(VENV)/.dependencies
 
 .tools/bin/prometheus:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge $(CONDA_TOOLS)
+
+# Later releases of Playwright send a command that this Firefox lacks.
+.tools/firefox/bin/firefox: | .tools/bin/prometheus $(VENV)/.installer
+	$(INSTALL) --python $(VENV) --target .tools/playwright playwright==1.64.1
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/firefox --channel conda-forge firefox=157
 
 .tools/sentences/transcripts.txt: | .tools/bin/prometheus
 	tools/unpack_debian_packages.sh .tools

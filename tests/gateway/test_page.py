@@ -1,9 +1,9 @@
 """The web page in a browser, before real servers."""
 
 import contextlib
-import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -116,7 +116,7 @@ def test_a_recording_keeps_its_clock_and_has_the_warnings_and_limits_of_an_uploa
         expect(tab.status).to_have_text("Done")
         assert re.search(r"\n00:00:12,.*\ntwo\n", tab.saved_text("SRT"))
         expect(tab.results).to_contain_text(re.compile("gap.mkv has 2 audio tracks"))
-        choose("long.mkv", {0: spoken([1]), 25: spoken([2])})
+        choose("long.mkv", spoken([1], tail=25))
         expect(tab.alert).to_contain_text("it may last 20 s")
         tab.choose_file(TEXT_FILE | {"buffer": bytes(300_001)})
         expect(tab.alert).to_contain_text("too large for the server, which takes 0.3 MB")
@@ -168,7 +168,7 @@ def test_speech_takes_a_recording_as_its_voice(visit, web, tmp_path):
     tab.button("Speak").click()
     expect(tab.page.locator("#voice-problem")).to_contain_text("voice file is not audio")
     tab.choose_file(voice := shutil.copy(POCKET_TTS / "voice.wav", tmp_path), "Use a recording")
-    os.utime(voice, (0, 1e9))
+    Path(voice).unlink()
     tab.button("Speak").click()
     expect(tab.page.locator("#voice-problem")).to_contain_text("has changed")
     tab.choose_file(POCKET_TTS / "voice.wav", "Use a recording")

@@ -3,9 +3,9 @@
 import io
 import json
 
-import httpx
 import numpy as np
 import pytest
+import requests
 import soundfile
 import soxr
 
@@ -27,7 +27,7 @@ def call(url, query, *messages, **options):
 
 
 def upload(url, data, name="a.flac"):
-    answer = httpx.post(f"{url}/api/recording", files={"file": (name, data)}, trust_env=False)
+    answer = requests.post(f"{url}/api/recording", files={"file": (name, data)})
     return answer.status_code, list(map(json.loads, answer.text.splitlines()))
 
 
@@ -53,7 +53,7 @@ def test_a_telephone_recording_goes_by_its_name(web):
 
 def test_a_damaged_recording_gives_its_words_and_a_warning(web):
     soundfile.write(file := io.BytesIO(), spoken([5, 1, 2, 3]), 24_000, format="FLAC")
-    _, events = upload(web("demo-stt"), file.getvalue()[: file.tell() * 2 // 3])
+    _, events = upload(web("demo-stt"), file.getvalue()[: len(file.getvalue()) * 2 // 3])
     assert words_in(events).startswith("five one")
     assert [event["type"] for event in events if event["type"] != "frame"] == [
         "ready",

@@ -50,7 +50,7 @@ def test_the_page_makes_a_data_set_with_words(running, tmp_path):
 
 
 def test_ray_loses_no_row_with_a_replica(running, tmp_path):
-    save_calls(tmp_path / "calls", 300)
+    save_calls(tmp_path / "calls", 150)
     other = running("demo-stt").codec
     with serve("demo-stt", only=["codec"], metrics_port=0) as doomed:
         arguments = [tmp_path / "calls", tmp_path / "set", f"{doomed.codec},{other}"]

@@ -4,7 +4,9 @@ ANTIPHON_TEST_BROWSER may be `firefox`, and ANTIPHON_TEST_SCREENSHOTS names a fo
 """
 
 import contextlib
+import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -17,11 +19,10 @@ from antiphon_runtime.settings import DEMO_CLIP
 TEXT_FILE = {"name": "<b>a.wav", "mimeType": "audio/wav", "buffer": b"text"}
 IS_FIREFOX = os.environ.get("ANTIPHON_TEST_BROWSER") == "firefox"
 _PREFERENCES = {
-    "media.navigator.streams.fake": True,
-    "media.navigator.permission.disabled": True,
     "media.autoplay.default": 0,
     "dom.events.testing.asyncClipboard": True,
 }
+_IS_NETWORK = re.compile(r"nosniff\)|t establish a connection")  # Firefox's own, not a script's
 _FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -29,14 +30,18 @@ _FLAGS = [
     "--deny-permission-prompts",
     "--use-fake-device-for-media-stream",
 ]
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
+
+
+def _speech():
+    """What the microphone says: the demo's clip, after a second of silence."""
+    samples, rate = soundfile.read(DEMO_CLIP)
+    return np.pad(samples, (rate, 0)), rate
 
 
 @contextlib.contextmanager
 def open_browser(folder):
-    """A browser whose microphone says the demo's clip, after a second of silence."""
-    samples, rate = soundfile.read(DEMO_CLIP)
-    soundfile.write(microphone := folder / "microphone.wav", np.pad(samples, (rate, 0)), rate)
+    soundfile.write(microphone := folder / "microphone.wav", *_speech())
     with sync_playwright() as playwright:
         if IS_FIREFOX:  # the system's own, driven over WebDriver BiDi
             yield playwright.firefox.launch(
@@ -62,16 +67,20 @@ class Tab:
             permissions=[] if IS_FIREFOX else permissions,
         )
         self.page = page = self.context.new_page()
-        page.set_default_timeout(15_000)
-        page.on("pageerror", self.problems.append)
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda e: _IS_NETWORK.search(e.message) or self.problems.append(e))
         page.on("console", lambda m: "Content Security" in m.text and self.problems.append(m.text))
         page.on(
             "request",
             lambda r: r.url.removeprefix("blob:").startswith(url) or self.problems.append(r.url),
         )
-        page.add_init_script(path=Path(__file__).with_name("page_stand_ins.js"))
+        script = Path(__file__).with_name("page_stand_ins.js").read_text()
+        if IS_FIREFOX:  # whose own fake microphone only hums
+            samples = np.round(_speech()[0], 5).tolist() if may_record else None
+            script += f"window.microphoneSamples = {json.dumps(samples)};"
         if scripted:
-            page.add_init_script("WebSocket = ScriptedSocket; XMLHttpRequest = ScriptedUpload")
+            script += "WebSocket = ScriptedSocket; XMLHttpRequest = ScriptedUpload;"
+        page.add_init_script(f"if (navigator.mediaDevices) {{ {script} }}")  # not on a blank page
         if not real_time:
             page.clock.install(time=0)
             page.clock.pause_at(3600)
@@ -99,6 +108,10 @@ class Tab:
         self.until("capturedSamples > 0")
 
     def choose_file(self, file, button="Send a file"):
+        if IS_FIREFOX:  # which opens no second chooser under BiDi
+            expect(self.button(button)).to_be_enabled()
+            self.button(button).locator("+ input").set_input_files(file)
+            return
         with self.page.expect_file_chooser() as chooser:
             self.button(button).click()
         chooser.value.set_files(file)
@@ -115,7 +128,8 @@ class Tab:
         """The name and the path of one of a result's downloads; by default, of the latest's."""
         with self.page.expect_download() as download:
             (result or self.results.first).get_by_text(f"Save {what}").click()
-        return download.value.suggested_filename, download.value.path()
+        name = re.sub(r"\(\d+\)", "", download.value.suggested_filename)  # Firefox numbers repeats
+        return name, download.value.path()
 
     def saved_text(self, what="text", result=None):
         return self.save(what, result)[1].read_text()

@@ -4,10 +4,21 @@ window.microphones = [];
 const getUserMedia = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
 navigator.mediaDevices.getUserMedia = async (constraints) => {
   await window.permission;
-  const stream = await getUserMedia(constraints);
+  const stream = "microphoneSamples" in window ? playSamples() : await getUserMedia(constraints);
   microphones.push(...stream.getTracks());
   return stream;
 };
+
+function playSamples() {
+  if (!microphoneSamples) throw new DOMException("Permission denied", "NotAllowedError");
+  const context = new AudioContext();
+  const buffer = new AudioBuffer({ length: microphoneSamples.length, sampleRate: 24000 });
+  buffer.copyToChannel(Float32Array.from(microphoneSamples), 0);
+  const source = new AudioBufferSourceNode(context, { buffer });
+  const { stream } = source.connect(context.createMediaStreamDestination());
+  source.start();
+  return stream;
+}
 
 window.AudioWorkletNode = class extends AudioWorkletNode {
   constructor(...options) {

@@ -98,7 +98,7 @@ class Tokenizer:
         """The run that finishes whatever `first` opens. If none does, `first` stands alone."""
         last = run = first
         start, opened = first.start(2), _UNFINISHED.search(first[2])
-        for _ in range(_MOST_RUNS):
+        for _ in range(_MOST_RUNS - 1):
             if not (opened and run[2]) or run.end(2) - first.start(2) > _LONGEST_RUN:
                 break
             if not (following := self._run(run.end(), at_end)):
