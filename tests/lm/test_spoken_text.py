@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from antiphon import InvalidInput
+from antiphon.v1.speech_pb2 import SpeakConfig
+from antiphon_lm.families.kyutai_tts.text import TurnReader
 from antiphon_lm.spoken_text import Reading, Splitter, TextReader
 from antiphon_runtime.languages import Language, language_named_in
 
@@ -170,6 +172,7 @@ def test_english_is_put_into_words(row):
         ("It is $5 or $6, $5-$9, $3 ($4) and 7$. Then $x$ is $2.",
          "It is five dollars or six dollars, five dollars to nine dollars, three dollars "
          "(four dollars) and seven dollars.|Then x is two dollars."),
+        ('$5 to 6$, or $7<mark name="a"/>', "five dollars to six dollars, or seven dollars"),
         ("To post-\npone the mem\xad\r\n  bers' well-\nknown, Anglo-\nSaxon "
          "pre-\nand post-war VO-\nTE",
          "To postpone the members' well-known, Anglo-Saxon pre- and post-war VOTE"),
@@ -197,6 +200,14 @@ def test_neither_an_open_block_nor_a_price_holds_a_sentence_back(rest):
     assert len(ends) == 1 + ("$" in rest)
     reader.flush()
     assert not any(phrase.text for phrase in iter(reader.take, None))
+
+
+def test_a_turn_in_reasoning_changes_no_speaker():
+    text = "<think>A<turn/>secret</think>Hi<turn/>there"
+    for parts in ([text], list(text)):
+        reader = TurnReader(SpeakConfig(), "en")
+        lines = [line for part in [*parts, ""] for line in reader.read(part, is_last=not part)]
+        assert [(line.speaker, *line.words) for line in lines] == [(0, "Hi"), (1, "there")]
 
 
 def test_english_words_are_only_for_english():

@@ -13,8 +13,9 @@ from antiphon_lm.spoken_text.reading import Reading
 _IN_BLOCK = r"(?:(?!\n\s*\n)[^$`\\]|\\[^)\]])*+"
 _FUNCTIONS = "sin|cos|tan|log|exp|mod|max|min"
 # Prose ends a formula that starts with a digit at once, so that a price is not kept waiting.
-_PROSE = rf"\ (?!(?:{_FUNCTIONS})\b)[^\W\d_]{{3}}|!"
-_IN_LINE = r"(?:\\.|\{[^{}$\n]*+\}?|\.(?=\S)|[^$`\n.?\\])"
+_PROSE = rf"\ (?!(?:{_FUNCTIONS})\b)[^\W\d_]{{3}}|\ (?:or|to|in|at|of|is|on|if)\ |!"
+_MARKUP = r"</|<[a-zA-Z]{3}|\]\("
+_IN_LINE = rf"(?:\\.|\{{[^{{}}$\n]*+\}}?|\.(?=\S)|(?!{_MARKUP})[^$`\n.?\\])"
 _OPENED = rf"""(?<![\w$\\`)}}\]|])\$
     (?: (?=[0-9.])(?:(?!{_PROSE}){_IN_LINE})++ | (?=[^\W\d]|[\\({{|\[+-]){_IN_LINE}++ )"""
 PRICE = re.compile(rf"\$[0-9][^$\\{{]{{0,100}}?(?:{_PROSE})")  # whatever text follows

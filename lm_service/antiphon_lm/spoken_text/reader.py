@@ -52,7 +52,8 @@ class TextReader:
         self._is_flushing = False
 
     def close(self) -> None:
-        self._tokens.add(self._reasoning.hide("", is_last=True))
+        if not self._is_closed:
+            self._tokens.add(self._reasoning.hide("", is_last=True))
         self._is_closed = True
 
     def flush(self) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_RATE
+from antiphon.reasoning import ReasoningFilter
 from antiphon.v1.speech_pb2 import SpeakConfig
 from antiphon_lm import digits
 from antiphon_lm.families.kyutai_tts.script import NEXT_WORD, SPEAKER_TOKENS, Entry, Script
@@ -38,10 +39,23 @@ class TurnReader:
         # only if the caller or the server's flag says that the text is English.
         self._reading = Reading.of(config, server_language or "")
         self._reader = TextReader(self._reading)
+        self._reasoning = ReasoningFilter()
         self._speaker = 0
         self._held = ""  # what may be the start of a tag
 
     def read(self, text: str, is_last: bool) -> Iterator[Line]:
+        """A tag in a chat model's reasoning is no turn, or the rest of that would be spoken."""
+        parts = self._reasoning.split(text, is_last) if self._reading.clean else [(text, False)]
+        for part, is_reasoning in parts:
+            if is_reasoning:
+                held, self._held = self._held, ""
+                yield from self._read_turn(held + part, is_over=False)
+            else:
+                yield from self._read_turns(part, is_last=False)
+        if is_last:
+            yield from self._read_turns("", is_last=True)
+
+    def _read_turns(self, text: str, is_last: bool) -> Iterator[Line]:
         *turns, rest = _TURN_TAG.split(self._held + text)
         for turn in turns:
             yield from self._read_turn(turn, is_over=True)
