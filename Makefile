@@ -15,8 +15,7 @@ NEW_VENV := $(BIN)/uv venv --quiet --clear
 # The tests start hundreds of processes, and each would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 CONDA_TOOLS := bubblewrap buf docker-compose etcd grpcurl kubernetes-client kubernetes-server prometheus
-# One more than the cores of a small machine, as many tests mostly wait.
-PYTEST_FLAGS ?= --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-frameworks test-datasets test-firefox test-plain lint setup tools floors frameworks plain unmute lock protos baseline
 

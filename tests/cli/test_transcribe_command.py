@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 import forking
-from antiphon_cli.io import progress
+from antiphon_cli.batch import progress
 from helpers import ANTIPHON, ROOT, SPEECH, SPEECH_FILE, antiphon, assert_fails, wait_until
 
 

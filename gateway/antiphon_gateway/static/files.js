@@ -12,9 +12,9 @@ export function checkFile({ name, size }, maxUpload) {
 
 // A browser will not read a file that has changed since it was chosen, and a socket would just close.
 export async function readVoice(file) {
-  try {
-    return new File([await file.arrayBuffer()], file.name);
-  } catch {
+  const bytes = await file.arrayBuffer().catch(() => {
     throw new Refused("The voice file has changed or moved since you chose it. Choose it again.");
-  }
+  });
+  if (!bytes.byteLength) throw new Refused("The voice file is empty.");
+  return new File([bytes], file.name);
 }

@@ -149,7 +149,6 @@ function findProblem({ prompt, text }, voiceFile) {
   if (text?.length > maxText) {
     return ["text", `This is too long: it may have ${maxText.toLocaleString("en")} characters.`];
   }
-  if (voiceFile?.size === 0) return ["voice", "The voice file is empty."];
   if (voiceFile?.size > maxUpload) {
     return ["voice", `The voice file is too large: it may have ${megabytes(maxUpload)}.`];
   }
