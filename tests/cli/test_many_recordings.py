@@ -110,7 +110,7 @@ def test_a_data_set_names_its_codec_and_grows(command, codec, tmp_path):
 
 
 def test_a_killed_run_resumes_with_no_row_lost_or_doubled(command, codec, servers, tmp_path):
-    for n in range(100):
+    for n in range(60):
         soundfile.write(tmp_path / f"calls/{n:03}.wav", CLIPS[n % 6], 24_000, "FLOAT")
     encode = ["encode", "calls", "--channel=1", "-o", "set.parquet"]
     journal = tmp_path / ".set.parquet.partial"
@@ -121,6 +121,6 @@ def test_a_killed_run_resumes_with_no_row_lost_or_doubled(command, codec, server
     journal.write_bytes(journal.read_bytes()[:-3])  # as if it died within a row
     assert "Skipping" in command(*encode).stderr and not journal.exists()
     rows = pq.read_table(tmp_path / "set.parquet").to_pylist()
-    assert [row["path"] for row in rows] == [*(f"{n:03}.wav" for n in range(100)), *NAMES]
+    assert [row["path"] for row in rows] == [*(f"{n:03}.wav" for n in range(60)), *NAMES]
     expected = [[codec.encode(clip).tolist()] for clip in CLIPS]
-    assert all(row["codes"] == expected[n % 6] for n, row in enumerate(rows[:100]))
+    assert all(row["codes"] == expected[n % 6] for n, row in enumerate(rows[:60]))

@@ -113,7 +113,7 @@ def test_what_would_fail_every_file_is_said_once(servers, stt_with_prefix):
 
 def test_progress_adds_up_the_files(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    bar = progress.AudioProgress([100, 300])
+    bar = progress.AudioProgress("Transcribing", [100, 300])
     first, second = bar.tracker(), bar.tracker()
     for report, seconds in ((first, 50), (second, 200), (first, 100)):
         report(seconds)

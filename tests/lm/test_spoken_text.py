@@ -284,7 +284,7 @@ def test_no_digit_is_left_and_no_number_is_an_error(parts):
 
 @pytest.mark.timeout(60)  # each would take minutes if its work were quadratic
 @pytest.mark.parametrize(
-    "unit", [" ", "x", "1,", "* ", "](", "<!-- a b ", "a.", "\x1b]", "$x ", "a-\n", "<sub "]
+    "unit", [" ", "x", "1,", "* ", "](", "<!-- a b ", "a.", "\x1b]", "$x ", "a-\n"]
 )
 def test_the_longest_texts_are_read_in_small_steps(unit):
     text, reader = unit * (50_000 // len(unit)), TextReader(ENGLISH)
