@@ -22,7 +22,6 @@ from antiphon.options import check_keywords, checked_integer
 from antiphon.threads import iterate
 from antiphon.transport.services import CODEC
 from antiphon.v1 import codec_pb2
-from antiphon.v1.common_pb2 import CodeFrame
 
 CodeBlocks: TypeAlias = Iterable[ArrayLike] | AsyncIterable[ArrayLike]
 
@@ -134,30 +133,26 @@ class AsyncCodec(AsyncClient):
         source = AudioSource(pcm, sample_rate, encoding)
         async with self._context.new_pipeline(priority=priority_of(pcm)) as pipeline:
             encoder = EncodeStream(pipeline, await self._context.codec(), count)
-            await encoder.open(pipeline.deliver, pipeline.end)
-            pipeline.start(encoder.send_all(source.frames()))
-            async for frame in pipeline.results():
+            async for frame in await encoder.run(source.frames()):
                 yield np.array(frame.codes, dtype=np.int64)
 
     async def decode_stream(self, codes: CodeBlocks) -> AsyncGenerator[Samples, None]:
         """Yields 1920 samples for each frame. A block is [codebooks] or [frames, codebooks]."""
-        frames = _code_frames(codes)
+        if not isinstance(codes, Iterable | AsyncIterable):
+            raise InvalidInput(f"codes must be an iterable of frames, not {type(codes).__name__}")
+        rows = (row async for block in iterate(codes) for row in code_rows(block))
 
-        async def send_all(frame: CodeFrame | None) -> None:
-            while frame is not None:
-                decoder.send(frame)
-                await pipeline.admit()
-                frame = await anext(frames, None)
-            decoder.end()
+        async def from_the_first(first: Codes) -> AsyncGenerator[Codes, None]:
+            yield first
+            async for row in rows:
+                yield row
 
         async with self._context.new_pipeline(priority=priority_of(codes)) as pipeline:
             # The stream's codebook count is that of its first frame.
-            if (first := await anext(frames, None)) is None:
+            if (first := await anext(rows, None)) is None:
                 return
-            decoder = DecodeStream(pipeline, await self._context.codec(), len(first.codes))
-            await decoder.open(pipeline.deliver, pipeline.end)
-            pipeline.start(send_all(first))
-            async for audio in pipeline.results():
+            decoder = DecodeStream(pipeline, await self._context.codec(), len(first))
+            async for audio in await decoder.run(from_the_first(first)):
                 yield samples_of(audio)
 
 
@@ -195,11 +190,3 @@ def code_rows(block: Any, least_axes: int = 1) -> Codes:
     if codes.min() < 0 or codes.max() >= 2**31:
         raise InvalidInput(f"the codes run from {codes.min()} to {codes.max()}, out of range")
     return np.atleast_2d(codes).astype(np.int64)
-
-
-async def _code_frames(blocks: CodeBlocks) -> AsyncGenerator[CodeFrame, None]:
-    if not isinstance(blocks, Iterable | AsyncIterable):
-        raise InvalidInput(f"codes must be an iterable of frames, not {type(blocks).__name__}")
-    async for block in iterate(blocks):
-        for row in code_rows(block):
-            yield CodeFrame(codes=row.tolist())

@@ -23,6 +23,13 @@ def check_choice(name: str, value: str, literal: Any) -> None:
         raise InvalidInput(f"unknown {name} {value!r}; choose one of {', '.join(choices)}")
 
 
+def check_ranges(options: object, ranges: Mapping[str, tuple[float, float]]) -> None:
+    """Each attribute that `ranges` names must lie between its least and its most."""
+    for name, (least, most) in ranges.items():
+        if not least <= (value := getattr(options, name)) <= most:
+            raise InvalidInput(f"{name} must be from {least} to {most}, not {value:g}")
+
+
 def check_keywords(given: Mapping[str, object], known: type) -> None:
     """Refuses any keyword argument that the `TypedDict` lacks, as a plain signature would."""
     if unknown := given.keys() - known.__annotations__.keys():

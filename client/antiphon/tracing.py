@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 _VARIABLES = (
@@ -65,19 +65,13 @@ class Span:
             inner.end(_wall_time(at))
             self._inner = None
 
-    @contextlib.contextmanager
-    def as_parent(self) -> Iterator[None]:
+    def as_parent(self) -> contextlib.AbstractContextManager[object]:
         """Spans that are started in the block, or in its tasks, are its children."""
         if not self:
-            yield
-            return
-        from opentelemetry import context
+            return contextlib.nullcontext()
+        from opentelemetry.trace import use_span
 
-        token = context.attach(self._context)
-        try:
-            yield
-        finally:
-            context.detach(token)
+        return use_span(self._inner, record_exception=False, set_status_on_exception=False)
 
     @property
     def _context(self) -> Any:

@@ -9,9 +9,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from antiphon import Error
 from antiphon.calls.tenant import Tenant
 from antiphon.transport.routing import LmInfo
-from antiphon_gateway.call_counts import CallCounts, SharedCallCounts
+from antiphon_gateway.call_counts import SharedCallCounts
 from antiphon_gateway.errors import Forbidden, Unauthorized
 from antiphon_gateway.settings import GatewaySettings
+from antiphon_runtime.access.call_counts import CallCounts
 from antiphon_runtime.access.keyring import Keyring, may_use
 from antiphon_runtime.access.keys import Key
 
@@ -20,9 +21,9 @@ class Accounts:
     """What one worker's requests share."""
 
     def __init__(self, settings: GatewaySettings, registry: CollectorRegistry) -> None:
-        self.keyring = Keyring(settings.token, settings.keys)
+        self.keyring = Keyring(settings.access.token, settings.access.keys)
         folder = settings.shared_folder
-        self.counts = SharedCallCounts(folder) if folder and settings.keys else CallCounts()
+        self.counts = SharedCallCounts(folder) if folder and settings.access.keys else CallCounts()
         shared: dict[str, Any] = {"namespace": "antiphon_gateway", "registry": registry}
         self.open_calls = Gauge("open_calls", "Those under way.", ["key"], **shared)
         self.ended = Counter("calls", "Those that ended.", ["key", "status"], **shared)

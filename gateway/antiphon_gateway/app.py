@@ -14,7 +14,7 @@ from antiphon import Error
 from antiphon.calls.tenant import current_tenant
 from antiphon.tracing import start_span
 from antiphon.wire.metadata import CALL_ID, is_call_id, new_call_id
-from antiphon_gateway.access import AccessPolicy, token_of
+from antiphon_gateway.access import AccessPolicy, parameters_of, token_of
 from antiphon_gateway.accounts import Account, Accounts
 from antiphon_gateway.agents.assistant import load_assistant
 from antiphon_gateway.backend import Backend
@@ -87,8 +87,7 @@ class Gateway:
         self.open_requests: dict[Account, Outcome] = {}
         self.registry = registry = new_registry()
         self._accounts = Accounts(settings, registry)
-        files = (settings.tls_cert, settings.tls_key, None)
-        self.certificates = Certificates(*files, settings.services_tls, registry)
+        self.certificates = Certificates(settings.access, registry)
         self._ended = Counter(
             "antiphon_gateway_requests", "Those that ended.", ["route", "status"], registry=registry
         )
@@ -128,9 +127,9 @@ class Gateway:
             outcome.set(ended := Outcome())
             current_call.set(call_id := _call_id_of(request))
             current_tenant.set(account)
-            model = request.query.get("model") or None
+            query, model = parameters_of(request), request.query.get("model") or None
             backend = Backend(
-                self._settings, self._services, call_id, account, model, self._assistant
+                self._settings, self._services, call_id, account, query, model, self._assistant
             )
             self.open_requests[account] = ended
             span = start_span(

@@ -4,9 +4,10 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from antiphon import AsyncSession, Chunk, InvalidInput, Recording, VoiceName, Word
+from antiphon.agents.call import AgentCall
 from antiphon.agents.loop import AgentLoop
 from antiphon.calls.needs import CallKind
 from antiphon.calls.session_options import CallOptions
@@ -22,6 +23,7 @@ from antiphon_gateway.settings import GatewaySettings
 from antiphon_gateway.uploads import Upload
 from antiphon_runtime.access.keys import Key
 
+_Send: TypeAlias = Callable[[Chunk], Awaitable[None]]
 _MOST_PARTS = 16  # of one upload at once; each holds a slot and about 4 MB
 _LONGEST_VOICE = 300  # characters
 _OPENAI_MODEL = re.compile(r"whisper-1|tts-1.*|gpt-.*")  # one of which its clients always send
@@ -36,6 +38,7 @@ class Backend:
     services: AsyncSession  # whose connections all requests share
     call_id: str
     account: Account
+    query: Mapping[str, str]  # without any token
     model_name: str | None = None  # for where several models could serve the request
     assistant: Assistant | None = None
 
@@ -54,20 +57,22 @@ class Backend:
             finally:
                 note_idle(True)
 
-    def recording(self) -> contextlib.closing[CallRecording]:
-        """For a conversation with a duplex model, which adds each chunk that it sends."""
-        return contextlib.closing(CallRecording(self.settings.record, self.call_id))
+    def recording(self, agent: AgentCall | None = None) -> contextlib.closing[CallRecording]:
+        return contextlib.closing(CallRecording(self.settings.record, self.call_id, agent))
 
-    async def run_agent(self, loop: AgentLoop, send: Callable[[Chunk], Awaitable[None]]) -> None:
-        """Runs an agent's call, and records it. Raises `Error` if the agent fails."""
-        recording = CallRecording(self.settings.record, self.call_id)
-        try:
-            async with contextlib.aclosing(loop.chunks()) as chunks:
+    async def relay(
+        self, chunks: AsyncGenerator[Chunk, None], send: _Send, agent: AgentCall | None = None
+    ) -> None:
+        """Sends a conversation's chunks to its caller, and records them."""
+        with self.recording(agent) as recording:
+            async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
                     recording.add(chunk)
                     await send(chunk)
-        finally:
-            recording.close(loop.call.transcript)
+
+    async def run_agent(self, loop: AgentLoop, send: _Send) -> None:
+        """Relays an agent's call. Raises `Error` if the agent fails."""
+        await self.relay(loop.chunks(), send, loop.call)
         if loop.runner.error:
             raise loop.runner.error
 
@@ -108,19 +113,6 @@ class Backend:
         await router.describe()
         may_be_down = router.has_unknown_address and not _OPENAI_MODEL.fullmatch(name)
         return name if may_be_down or any(is_named(lm, name) for lm in router.models) else None
-
-    async def transcribe(
-        self, file: Upload, fields: Mapping[str, Any], **options: Any
-    ) -> AsyncGenerator[Word | float, None]:
-        """Yields the words of an upload, and finally its length in seconds."""
-        seconds = 0.0
-        async with contextlib.aclosing(await self.hear(file, fields, **options)) as frames:
-            async for heard in frames:
-                seconds = heard.seconds
-                for event in heard.events:
-                    if isinstance(event, Word):
-                        yield event
-        yield seconds
 
     async def hear(
         self, file: Upload, fields: Mapping[str, Any], turns: bool = False, **options: Any

@@ -94,6 +94,13 @@ async def read_form(request: web.Request, file_field: str) -> Any:
         return form
 
 
+async def read_audio_form(request: web.Request) -> tuple[Any, Upload]:
+    """A form, and the recording that is its `file`."""
+    if not isinstance(file := (form := await read_form(request, "file")).get("file"), Upload):
+        raise InvalidInput("the form must have an audio `file`")
+    return form, file
+
+
 async def _read_field(
     request: web.Request, part: BodyPartReader, file_field: str, text_so_far: int
 ) -> tuple[str, str | Upload]:

@@ -3,31 +3,13 @@
 import contextlib
 import itertools
 import os
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock
 
-from antiphon_gateway.errors import OverLimit
+from antiphon_runtime.access.call_counts import CallCounts, check_limit
 from antiphon_runtime.access.keys import Key
-
-
-class CallCounts:
-    """Those of a gateway that is one process."""
-
-    def __init__(self) -> None:
-        self._open: Counter[str] = Counter()
-
-    @contextlib.contextmanager
-    def admit(self, key: Key) -> Iterator[None]:
-        """Counts a call for the length of the block. Raises `OverLimit`."""
-        _check(key, self._open[key.name])
-        self._open[key.name] += 1
-        try:
-            yield
-        finally:
-            self._open[key.name] -= 1
 
 
 class SharedCallCounts(CallCounts):
@@ -43,7 +25,7 @@ class SharedCallCounts(CallCounts):
         with self._lock.acquire(poll_interval=0.0005):
             call.parent.mkdir(exist_ok=True)
             if key.max_calls is not None:
-                _check(key, len(list(call.parent.iterdir())))
+                check_limit(key, len(list(call.parent.iterdir())))
             call.touch()
         try:
             yield
@@ -53,8 +35,3 @@ class SharedCallCounts(CallCounts):
     def forget_worker(self, process_id: int | None) -> None:
         for call in self._folder.glob(f"*/{process_id}-*"):
             call.unlink()
-
-
-def _check(key: Key, calls: int) -> None:
-    if key.max_calls is not None and calls >= key.max_calls:
-        raise OverLimit(f"the key {key.name} is at its limit of {key.max_calls} calls at once")

@@ -4,6 +4,7 @@ import copy
 import re
 
 from antiphon import Busy, Denied, Error, Idle, InvalidInput, Mismatch, Unavailable
+from antiphon_runtime.access.call_counts import OverLimit
 from antiphon_runtime.serving.logs import current_call
 
 
@@ -15,16 +16,20 @@ class NotFound(InvalidInput):
     pass
 
 
+class Refusal(InvalidInput):
+    """An event that is not acted on. The session goes on. Clients tell the cause by its `code`."""
+
+    def __init__(self, message: str, code: str = "invalid_value", param: str | None = None) -> None:
+        super().__init__(message)
+        self.code, self.param = code, param
+
+
 class Unauthorized(Error):
     pass
 
 
 class Forbidden(Error):
     pass
-
-
-class OverLimit(Busy):
-    """The caller's key has as many calls as it may."""
 
 
 class Restarting(Unavailable):

@@ -23,6 +23,7 @@ class Outcome:
     error: str | None = None
     was_cut: bool = False  # for its key, or by a drain
     warnings: list[str] = field(default_factory=list)  # about an upload, for its caller
+    warnings_sent: int = 0  # as events, by a route that streams
     note_idle: Callable[[bool], None] = lambda _: None  # told when a socket has no call
     cut: Callable[[Error], None] = lambda _: None  # ends the request with that error
 

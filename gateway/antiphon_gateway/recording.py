@@ -6,7 +6,7 @@ import logging
 import os
 import struct
 import wave
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import IO, Literal
 import numpy as np
 
 from antiphon import FRAME_RATE, SAMPLE_RATE, Chunk, StartupError, Turn, TurnEnd, Word
+from antiphon.agents.call import AgentCall
 from antiphon.audio.encoding import to_pcm16
 
 _FORMAT = {"format": "antiphon.call", "version": 1}
@@ -38,7 +39,8 @@ class CallRecording:
     The audio file is whole after every frame. If the disk fails, the call goes on unrecorded.
     """
 
-    def __init__(self, folder: str | None, call_id: str) -> None:
+    def __init__(self, folder: str | None, call_id: str, agent: AgentCall | None) -> None:
+        self._agent = agent
         self._started, self._call_id = datetime.now(UTC), call_id
         # A caller may choose its call's id, so that alone would not be unique.
         name = f"{self._started:%Y%m%dT%H%M%SZ}-{call_id}-{os.urandom(3).hex()}"
@@ -71,13 +73,12 @@ class CallRecording:
             end = self._frames / FRAME_RATE
             self._note("agent", chunk.text, end - 1 / FRAME_RATE, end)
 
-    def close(self, transcript: Sequence[Turn] | None = None) -> None:
+    def close(self) -> None:
         """Without an agent's transcript, it writes what the chunks have told."""
         if not self._audio:
             return
-        turns = (
-            sorted(self._turns, key=lambda turn: turn.start) if transcript is None else transcript
-        )
+        by_start = sorted(self._turns, key=lambda turn: turn.start)
+        turns = self._agent.transcript if self._agent else by_start
         head = _FORMAT | {"id": self._call_id, "started": self._started.isoformat()}
         body = {"turns": [asdict(replace(turn, text=turn.text.strip())) for turn in turns]}
         with self._writing(), self._files, self._create(".json") as file:

@@ -39,5 +39,5 @@ async def serve(settings: GatewaySettings, on_ready: Callable[[str], None]) -> N
                 update_metrics=server.update_metrics if isinstance(server, Workers) else None,
             )
             await stack.enter_async_context(probes)
-        scheme = "https" if settings.tls_cert else "http"
+        scheme = "https" if settings.access.tls_cert else "http"
         await server.run(listener, lambda: on_ready(f"{scheme}://{address}"))

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from antiphon import AsyncSession, InvalidInput, Tls
+from antiphon import AsyncSession, InvalidInput
 from antiphon.agents.loop import USUAL_TIMEOUT
+from antiphon_runtime.settings import AccessSettings
 
 
 @dataclass(frozen=True)
@@ -13,12 +14,7 @@ class GatewaySettings:
     host: str = "127.0.0.1"
     port: int = 8998
     metrics_port: int | None = None
-    token: str | None = field(default=None, repr=False)  # asked of callers
-    keys: str | None = None  # a file
-    service_token: str | None = field(default=None, repr=False)  # by default, the first `token`
-    tls_cert: str | None = None
-    tls_key: str | None = None
-    services_tls: Tls | None = None
+    access: AccessSettings = field(default_factory=AccessSettings)
     origins: tuple[str, ...] = ()  # of other sites whose pages may call
     max_upload: float = 50.0  # MB
     max_duration: float = 7200.0  # seconds of an upload, once decoded
@@ -39,8 +35,8 @@ class GatewaySettings:
     twilio_api: str = "https://api.twilio.com"
 
     def connect(self) -> AsyncSession:
-        token, tls = self.service_token or self.token, self.services_tls or False
-        return AsyncSession(self.codec, self.lm, token=token, tls=tls)
+        token, tls = self.access.outgoing
+        return AsyncSession(self.codec, self.lm, token=token, tls=tls or False)
 
     def __post_init__(self) -> None:
         if self.agent and self.chat_url:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, cast
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from antiphon import Busy, Error, InvalidInput
+from antiphon.tasks import until_first_ends
 from antiphon_gateway.errors import HungUp, Restarting, TooLarge, http_status
 from antiphon_gateway.intake import INTAKE, Meter
 from antiphon_gateway.outcomes import outcome, recording_failure
@@ -104,19 +105,6 @@ class Socket(web.WebSocketResponse):
             await asyncio.sleep(PING_EVERY)
             self._unanswered_pings += self._is_listening
             await self.ping()
-
-
-async def until_first_ends(*jobs: Awaitable[None]) -> None:
-    """Runs the jobs side by side until one returns or fails, and then stops the others."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        first = next(task for task in tasks if task.done())
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    first.result()
 
 
 def json_object(message: bytes | str, what: str = "each message") -> dict[str, Any]:

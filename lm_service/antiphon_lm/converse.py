@@ -31,8 +31,7 @@ async def converse(stream: ServerStream, service: Service) -> None:
         raise InvalidInput("max_frames must be at least 1; leave it unset for no limit")
     options = AudioCallOptions(config, max_frames=config.max_frames or None)
     config.ClearField("max_frames")  # the call enforces it, so that a silence prefix is not counted
-    token = settings.access.service_token or settings.access.token
-    codec = Replicas(CODEC, settings.codec, Security.of(token, settings.codec_tls))
+    codec = Replicas(CODEC, settings.codec, Security.of(*settings.access.outgoing))
     lm = Route(service.describe(), ThisProcess(service))
 
     unread = Mailbox()  # of at most the window

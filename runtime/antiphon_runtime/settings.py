@@ -37,6 +37,14 @@ class AccessSettings:
     tls_cert: str | None = None
     tls_key: str | None = None
     tls_client_ca: str | None = None
+    tls_ca: str | None = None  # of the services that it calls
+    tls_server_name: str | None = None
+
+    @property
+    def outgoing(self) -> tuple[str | None, Tls | None]:
+        """The token and the TLS for its calls to other services. It shows its own certificate."""
+        tls = Tls(self.tls_ca, self.tls_cert, self.tls_key, self.tls_server_name)
+        return self.service_token or self.token, tls if self.tls_ca else None
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
@@ -62,7 +70,6 @@ class Settings:
     stuck_after: float = 20.0  # seconds that one step may take
     metrics_port: int | None = None
     codec: str | None = None  # the codec service that `Converse` uses
-    codec_tls: Tls | None = None
     access: AccessSettings = field(default_factory=AccessSettings)
     overrides: Overrides = field(default_factory=Overrides)
     language: str | None = None  # of a text-to-speech model whose files do not say

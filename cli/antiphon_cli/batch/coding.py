@@ -3,14 +3,12 @@
 import contextlib
 import json
 import tempfile
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from antiphon import FRAME_RATE, AsyncCodec, Error, InvalidInput
-from antiphon.audio.samples import Encoding
 from antiphon.calls.codec_jobs import Encoded
 from antiphon.codec import code_rows
 from antiphon.frames import Codes
@@ -19,25 +17,10 @@ from antiphon_cli.batch.outputs import Output
 from antiphon_cli.batch.runner import Batch, Job, Task, Where
 from antiphon_cli.io.audio_writer import AudioSink, open_writer, writer_on
 from antiphon_cli.io.code_file import CodeFile
-from antiphon_cli.io.inputs import STANDARD_STREAM, open_input, probe
+from antiphon_cli.io.inputs import STANDARD_STREAM, Choices
 
 if TYPE_CHECKING:  # as Arrow is slow to import
     from antiphon_cli.batch.dataset import Dataset, Place
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What to take from each recording, and how to encode it."""
-
-    raw: Encoding | None
-    sample_rate: int | None
-    track: int | None
-    channel: int | None
-    split: bool
-
-    @property
-    def summary(self) -> str:
-        return json.dumps({name: value for name, value in asdict(self).items() if value})
 
 
 class _CodecBatch(Batch[Where]):
@@ -67,7 +50,7 @@ class _Encoding(_CodecBatch[Where]):
         self.codebooks, self._choices = codebooks or 0, choices
 
     def _probe(self, name: str) -> float | None:
-        return probe(name, self._choices.raw, self._choices.track)
+        return self._choices.probe(name)
 
     async def _check_services(self, jobs: int | None) -> int:
         slots = await super()._check_services(jobs)
@@ -76,11 +59,10 @@ class _Encoding(_CodecBatch[Where]):
         return slots
 
     async def _encode(self, job: Job[Where]) -> Encoded:
-        own = self._choices
-        with open_input(job.name, own.raw, own.sample_rate) as source:
-            pcm = replace(source.pcm, track=own.track, channel=own.channel, on_warning=job.warn)
+        with self._choices.open(job.name, job.warn) as source:
+            form, split = (source.sample_rate, source.encoding), bool(self._choices.split)
             return await self._jobs.encode(
-                pcm, self.codebooks, own.split, source.sample_rate, source.encoding, job.on_progress
+                source.pcm, self.codebooks, split, *form, job.on_progress
             )
 
 
@@ -102,12 +84,10 @@ class EncodingToFiles(_Encoding[Output | None]):
 class EncodingToDataset(_Encoding["Place"]):
     dataset: "Dataset"
 
-    def _unfinished(self, tasks: list[Task["Place"]]) -> list[Task["Place"]]:
-        return tasks  # which is known only once the journal is open
-
-    async def _run_tasks(self, tasks: list[Task["Place"]], slots: int) -> None:
-        with self.dataset.writing(self._identity, self.codebooks, adds=self._skips_finished):
-            await super()._run_tasks(self._without_finished(tasks), slots)
+    async def _run_unfinished(self, tasks: list[Task["Place"]], slots: int) -> None:
+        adds, self._skips_finished = self._skips_finished, True  # those in the journal
+        with self.dataset.writing(self._identity, self.codebooks, adds):
+            await super()._run_unfinished(tasks, slots)
 
     async def _process(self, job: Job["Place"]) -> None:
         self.dataset.add(job.output, await self._encode(job))

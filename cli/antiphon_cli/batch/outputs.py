@@ -3,7 +3,7 @@
 import contextlib
 import io
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -64,13 +64,11 @@ def names_a_folder(output: str) -> bool:
 
 
 def plan_outputs(
-    inputs: list[Input],
-    output: str,
-    kind: Kind,
-    is_batch: bool,
-    options: str,
-) -> list[tuple[Input, Output]]:
-    """Each input with its file. `options` go in the index."""
+    inputs: list[Input], output: str | None, kind: Kind, is_batch: bool, options: str
+) -> Sequence[tuple[Input, Output | None]]:
+    """Each input with its file, or None for standard output. `options` go in the index."""
+    if not output:
+        return [(one, None) for one in inputs]
     target = Path(output)
     if not (is_batch or names_a_folder(output)):
         if target.suffix.lower() != kind.suffix:

@@ -63,7 +63,7 @@ class Batch(ABC, Generic[Where]):
         if tasks:
             async with self._client:
                 slots = await self._check_services(jobs)
-                await self._run_tasks(self._unfinished(tasks), slots)
+                await self._run_unfinished(tasks, slots)
 
     def fail(self, name: str, error: Exception) -> None:
         self.failures += 1
@@ -90,17 +90,16 @@ class Batch(ABC, Generic[Where]):
     def _note_end(self, index: int) -> None:
         """Is called as each task is done or has failed, with the progress bar out of the way."""
 
-    def _unfinished(self, tasks: list[Task[Where]]) -> list[Task[Where]]:
-        return self._without_finished(tasks) if self._skips_finished else tasks
-
-    def _without_finished(self, tasks: list[Task[Where]]) -> list[Task[Where]]:
+    async def _run_unfinished(self, tasks: list[Task[Where]], slots: int) -> None:
         def is_finished(output: Destination | None) -> bool:
-            return output is not None and output.is_finished(self.fingerprint)
+            return (
+                self._skips_finished and output is not None and output.is_finished(self.fingerprint)
+            )
 
         left = [task for task in tasks if not is_finished(task.output)]
         if len(left) < len(tasks):
             note(f"Skipping {len(tasks) - len(left)} of {len(tasks)}: already {self.done}.")
-        return left
+        await self._run_tasks(left, slots)
 
     async def _run_tasks(self, tasks: list[Task[Where]], slots: int) -> None:
         bar = AudioProgress(self.doing, (task.duration for task in tasks))

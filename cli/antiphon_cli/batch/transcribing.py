@@ -3,43 +3,28 @@
 import codecs
 import contextlib
 import functools
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
 from antiphon import AsyncSession, Marker, TurnRule
-from antiphon.audio.samples import Encoding
 from antiphon.calls.transcription_job import MOST_PARTS
 from antiphon.transcription.formats import Format, Text
 from antiphon.transcription.transcriber import Transcriber
 from antiphon.transport.identity import check_codec
 from antiphon_cli.batch.outputs import Output, StandardOutput
 from antiphon_cli.batch.runner import Batch, Job, Task
-from antiphon_cli.io.inputs import MICROPHONE, is_live, open_input, probe
+from antiphon_cli.io.inputs import MICROPHONE, Choices, is_live
 from antiphon_cli.io.outputs import save_on_interrupt
 from antiphon_cli.io.terminal import note, report_warning
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What to take from each recording, and how to transcribe it."""
-
-    raw: Encoding | None
-    sample_rate: int | None
-    track: int | None
-    channel: int | None
-    split: bool | list[str]
-    turns: TurnRule | bool | None
-
-    @property
-    def summary(self) -> str:
-        """The choices as JSON. Unset ones are left out, so adding one outdates no transcript."""
-        chosen = {name: value for name, value in asdict(self).items() if value is not None}
-        return json.dumps(chosen)
+class TurnChoices(Choices):
+    turns: TurnRule | bool | None = None
 
 
 class Transcribing(Batch[Output | None]):
@@ -50,7 +35,7 @@ class Transcribing(Batch[Output | None]):
         session: AsyncSession,
         model: str | None,
         format: type[Format],
-        choices: Choices,
+        choices: TurnChoices,
         parallel: bool,
         skips_finished: bool,
     ) -> None:
@@ -60,7 +45,7 @@ class Transcribing(Batch[Output | None]):
         self.has_several_inputs = False
 
     def _probe(self, name: str) -> float | None:
-        return probe(name, self.choices.raw, self.choices.track)
+        return self.choices.probe(name)
 
     async def _check_services(self, jobs: int | None) -> int:
         chosen = await self.session.find_model("transcribe", self.model)
@@ -126,10 +111,10 @@ class Transcribing(Batch[Output | None]):
         on_word: Callable[[], None] = lambda: None,
     ) -> None:
         choices = self.choices
-        with open_input(name, choices.raw, choices.sample_rate) as source:
+        with choices.open(name, warn) as source:
             transcript = self.format(out, name)
             events = self.session.transcribe(
-                replace(source.pcm, track=choices.track, channel=choices.channel, on_warning=warn),
+                source.pcm,
                 source.sample_rate,
                 encoding=source.encoding,
                 turns=choices.turns,

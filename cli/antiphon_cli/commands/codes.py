@@ -3,7 +3,6 @@
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,14 +14,14 @@ from typer import Argument, Option
 from antiphon import FRAME_RATE, AsyncCodec, Codec, InvalidInput
 from antiphon.atomic_files import is_stream
 from antiphon.frames import Codes
-from antiphon_cli.batch.coding import Choices, Decoding, EncodingToDataset, EncodingToFiles
+from antiphon_cli.batch.coding import Decoding, EncodingToDataset, EncodingToFiles
 from antiphon_cli.batch.inputs import Input, find_inputs, is_folder, is_recording
 from antiphon_cli.batch.outputs import Kind, Output, names_a_folder, plan_outputs
 from antiphon_cli.batch.runner import Batch
 from antiphon_cli.commands import options
 from antiphon_cli.io import audio_writer
 from antiphon_cli.io.code_file import SUFFIXES, CodeFile
-from antiphon_cli.io.inputs import STANDARD_STREAM, is_live, open_input
+from antiphon_cli.io.inputs import STANDARD_STREAM, Choices, is_live
 from antiphon_cli.io.terminal import note
 from antiphon_runtime.serving.signals import run_until_terminated
 
@@ -60,8 +59,6 @@ def encode(
     choices = Choices(raw, sample_rate, track, channel, split)
     is_batch = len(audio) > 1 or is_folder(audio[0])
     output = None if output == STANDARD_STREAM else output
-    if channel and split:
-        raise InvalidInput("either choose a --channel or --split the channels, not both")
     if not output and (is_batch or skip_finished):
         raise InvalidInput("give the --output: a folder, or SET.parquet")
     if not (output or as_json) and split:
@@ -81,7 +78,9 @@ def encode(
     batch = EncodingToFiles(client, codebooks, choices, skip_finished)
     batch.suffix, batch.prints_json = suffix, as_json
     kind = Kind("codes", suffix, SUFFIXES, indexes_one_file=skip_finished)
-    plan = _plan(find_inputs(audio, wanted, batch.fail), output, kind, is_batch, choices.summary)
+    plan = plan_outputs(
+        find_inputs(audio, wanted, batch.fail), output, kind, is_batch, choices.summary
+    )
     if not (is_batch or split) and (is_live(audio[0]) or not (output or as_json)):
         with contextlib.closing(Codec(codec, model=model)) as blocking:
             return _encode_as_it_comes(blocking, *plan[0], codebooks, choices, suffix, as_json)
@@ -130,7 +129,7 @@ def decode(
         seconds = sum(frames for _, frames in batch.finished) / FRAME_RATE
         return "" if as_json or not seconds else f"{seconds:.2f} s of audio"
 
-    plan = _plan(inputs, target, kind, is_batch, json.dumps({"channel": channel}))
+    plan = plan_outputs(inputs, target, kind, is_batch, json.dumps({"channel": channel}))
     _run(batch, plan, jobs, result, target)
 
 
@@ -145,14 +144,6 @@ def _chosen_suffix(output: str | None, format: str | None, is_batch: bool, known
     if format and suffix != f".{format}":
         raise InvalidInput(f"--format {format} does not go with {output}")
     return suffix
-
-
-def _plan(
-    inputs: list[Input], output: str | None, kind: Kind, is_batch: bool, options: str
-) -> Sequence[tuple[Input, Output | None]]:
-    if not output:
-        return [(one, None) for one in inputs]
-    return plan_outputs(inputs, output, kind, is_batch, options)
 
 
 def _run(
@@ -182,12 +173,11 @@ def _encode_as_it_comes(
     frames: list[Codes] = []
     with (
         output.open("") if output else contextlib.nullcontext() as file,
-        open_input(audio.name, choices.raw, choices.sample_rate) as source,
+        choices.open(audio.name) as source,
     ):
-        pcm = replace(source.pcm, track=choices.track, channel=choices.channel)
         try:
             for codes in client.encode_stream(
-                pcm, codebooks, sample_rate=source.sample_rate, encoding=source.encoding
+                source.pcm, codebooks, sample_rate=source.sample_rate, encoding=source.encoding
             ):
                 if output or as_json:
                     frames.append(codes)

@@ -1,7 +1,7 @@
 """`antiphon convert`: a checkpoint in another layout or precision."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -23,10 +23,10 @@ def convert(
         Option(help="Of the LM. float32 is exact; int8 is half the size of bfloat16."),
     ] = "bfloat16",
     *,
-    overrides: Overrides,
+    overrides: dict[str, Any],
 ) -> None:
     """Write a checkpoint in Kyutai's PyTorch layout, with any LoRA merged, or as GGUF."""
     from antiphon_cli.checkpoints.export import export
 
-    export(Settings(model, precision=precision, overrides=overrides), to, output)
+    export(Settings(model, precision=precision, overrides=Overrides(**overrides)), to, output)
     note(f"Wrote {output}")

@@ -33,7 +33,7 @@ def info(
     device: server_options.Device = Settings.device,
     prompt_cache: server_options.PromptCache = Settings.prompt_cache,
     *,
-    overrides: Overrides,
+    overrides: dict[str, Any],
 ) -> None:
     """Describe the running services and their free slots, or a checkpoint and its memory."""
     if model is None:
@@ -51,7 +51,7 @@ def info(
         precision=precision or "auto",
         device=device,
         prompt_cache=prompt_cache,
-        overrides=overrides,
+        overrides=Overrides(**overrides),
     )
     report = describe_checkpoint(settings)
     if as_json:

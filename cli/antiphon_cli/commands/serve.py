@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Context, Option
 
 from antiphon.errors import InvalidInput, StartupError
-from antiphon.options import Precision
 from antiphon_cli.commands import server_options
 from antiphon_cli.commands.default_model import check_default_suits
-from antiphon_cli.commands.server_options import flag, from_arguments, operations_flag
+from antiphon_cli.commands.server_options import flag
 from antiphon_cli.processes.child import Parent
 from antiphon_cli.processes.service import run_service
 from antiphon_cli.processes.supervisor import supervise
@@ -21,6 +20,27 @@ from antiphon_runtime.settings import DEFAULT_MODEL, AccessSettings, Overrides, 
 
 @server_options.with_agent_flags
 @server_options.with_overrides
+@server_options.with_access
+@server_options.with_flags(
+    "running",
+    Settings,
+    slots="Callers at once. Default: those that stay on time.",
+    reserved_slots="That files leave to live callers. Default: a quarter.",
+    precision="Of the LM; float32 is exact.",
+    cpu_offload="Run the LM's layers that do not fit the GPU on the CPU.",
+    device_memory="GB of the device for the LM. Default: what is free.",
+    language="A text-to-speech model's, such as cs, if it does not say.",
+    idle_timeout="Seconds until a silent caller loses its slot.",
+    codec="The codec service that the LM's Converse uses.",
+)
+@server_options.with_flags(
+    "operations",
+    Settings,
+    server_options.OPERATIONS,
+    metrics_port="For probes and metrics. With both services, the LM takes the next.",
+    stuck_after="Liveness fails if one step takes this many seconds.",
+    history="Seconds that a resumed call replays; at least the window.",
+)
 def serve(
     context: Context,
     service: Annotated[
@@ -40,73 +60,46 @@ def serve(
     lm_port: Annotated[int, flag("lm-port", "Of the first LM; 0 takes any free port.")] = 50052,
     web: Annotated[bool, flag("web", "Run the gateway too, with its web page.")] = False,
     web_port: Annotated[int, flag("web-port", "The gateway's; 0 takes any free port.")] = 8998,
-    slots: Annotated[
-        int | None, flag("slots", "Callers at once. Default: those that stay on time.")
-    ] = None,
-    reserved_slots: Annotated[
-        int | None, flag("reserved-slots", "That files leave to live callers. Default: a quarter.")
-    ] = None,
-    precision: Annotated[Precision, flag("precision", "Of the LM; float32 is exact.")] = "auto",
     codec_precision: server_options.CodecPrecision = "auto",
     device: server_options.Device = Settings.device,
-    cpu_offload: Annotated[
-        bool, flag("cpu-offload", "Run the LM's layers that do not fit the GPU on the CPU.")
-    ] = False,
-    device_memory: Annotated[
-        float | None, flag("device-memory", "GB of the device for the LM. Default: what is free.")
-    ] = None,
-    language: Annotated[
-        str | None, flag("language", "A text-to-speech model's, such as cs, if it does not say.")
-    ] = None,
     prompt_cache: server_options.PromptCache = Settings.prompt_cache,
-    idle_timeout: Annotated[
-        float, flag("idle-timeout", "Seconds until a silent caller loses its slot.")
-    ] = Settings.idle_timeout,
-    codec: Annotated[
-        str | None, flag("codec", "The codec service that the LM's Converse uses.")
-    ] = None,
-    metrics_port: Annotated[
-        int | None,
-        operations_flag(
-            "metrics-port", "For probes and metrics. With both services, the LM takes the next."
-        ),
-    ] = None,
     drain_timeout: server_options.DrainTimeout = Settings.drain_timeout,
-    stuck_after: Annotated[
-        float, operations_flag("stuck-after", "Liveness fails if one step takes this many seconds.")
-    ] = Settings.stuck_after,
-    history: Annotated[
-        float,
-        operations_flag("history", "Seconds that a resumed call replays; at least the window."),
-    ] = Settings.history,
     log_level: server_options.Logging = "info",
     allow_origin: server_options.AllowOrigin = "",
-    token: server_options.Token = None,
-    keys: server_options.Keys = None,
-    no_auth: server_options.NoAuth = False,
-    service_token: server_options.ServiceToken = None,
-    tls_cert: server_options.TlsCert = None,
-    tls_key: server_options.TlsKey = None,
-    tls_client_ca: server_options.TlsClientCa = None,
-    tls_ca: server_options.TlsCa = None,
-    tls_server_name: server_options.TlsServerName = None,
+    tls_client_ca: Annotated[
+        str | None,
+        flag(
+            "tls-client-ca",
+            "Callers must show a certificate from this authority.",
+            server_options.ACCESS,
+        ),
+    ] = None,
     full_window: Annotated[bool, Option("--full-window", hidden=True)] = False,
     child: Annotated[bool, Option("--child", hidden=True)] = False,
     shares_device: Annotated[bool, Option("--shares-device", hidden=True)] = False,
     *,
-    overrides: Overrides,
+    running: dict[str, Any],
+    operations: dict[str, Any],
+    overrides: dict[str, Any],
+    access_flags: dict[str, Any],
     agent_flags: dict[str, Any],
 ) -> None:
     """Serve a model, or several: the codec service and each LM service in a process of its own."""
     models = _models(model) if model else [DEFAULT_MODEL]
-    arguments: dict[str, Any] = context.params | {"model": models[0]}
-    if web and tls_cert and not (tls_ca or tls_client_ca):
+    access = AccessSettings(tls_client_ca=tls_client_ca, **access_flags)
+    if web and access.tls_cert and not (access.tls_ca or tls_client_ca):
         raise InvalidInput(
             "with TLS, --web needs --tls-ca, by which the gateway trusts the services"
         )
-    access, tls = from_arguments(AccessSettings, arguments), server_options.outgoing_tls(arguments)
-    lm = from_arguments(
-        Settings, arguments, port=lm_port, access=access, codec_tls=tls, overrides=overrides
+    lm = Settings(
+        *(models[0], host, lm_port),
+        device=device,
+        drain_timeout=drain_timeout,
+        access=access,
+        overrides=Overrides(**overrides),
+        prompt_cache=prompt_cache,
+        full_window=full_window,
+        **running | operations,
     )
     settings = {"lm": lm, "codec": replace(lm, port=codec_port, precision=codec_precision)}
     if service is not None and web:
@@ -115,7 +108,7 @@ def serve(
         if f"ANTIPHON_{name.upper()}" not in os.environ:
             raise InvalidInput(f"--{name.replace('_', '-')} is for the gateway; add --web")
     GatewaySettings(**agent_flags)  # which checks them before any model is loaded
-    if len(models) > 1 and (service or overrides != Overrides()):
+    if len(models) > 1 and (service or overrides):
         raise InvalidInput(
             "one service, a revision and a checkpoint's files each go with one --model"
         )
@@ -123,14 +116,14 @@ def serve(
         check_closed(host, replace(access, tls_client_ca=None), "the gateway")
     if not child:
         check_closed(host, access)
-        Keyring(token, keys)  # which reads the file before any model is loaded
+        Keyring(access.token, access.keys)  # which reads the file before any model is loaded
     if not model and service != "codec":
         check_default_suits(lm)
     if service is not None:
         run_service(service, settings[service], log_level, Parent(shares_device) if child else None)
     if codec_port == lm_port != 0:
         raise StartupError(f"the services cannot share port {lm_port}; give each its own")
-    supervise(arguments, models, agent_flags)
+    supervise(context.params, models, agent_flags)
 
 
 def _models(given: list[str]) -> list[str]:

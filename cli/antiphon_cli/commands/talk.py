@@ -15,9 +15,9 @@ from antiphon_cli.io.inputs import (
     INPUT_HELP,
     MICROPHONE,
     STANDARD_STREAM,
+    Choices,
     default_input,
     is_live,
-    open_input,
 )
 from antiphon_cli.io.outputs import check_output, open_sinks, save_on_interrupt
 from antiphon_cli.io.terminal import note
@@ -81,7 +81,7 @@ def talk(
         if audio is None:
             chunks = session.stream(None, model=lm_name)
         else:
-            source = stack.enter_context(open_input(audio, raw, sample_rate))
+            source = stack.enter_context(Choices(raw, sample_rate).open(audio))
             chunks = session.stream(
                 source.pcm, source.sample_rate, encoding=source.encoding, model=lm_name
             )

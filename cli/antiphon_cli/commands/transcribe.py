@@ -1,6 +1,5 @@
 """`antiphon transcribe`: speech to text, from many files at once or from live audio."""
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +10,9 @@ from typer import Argument, Option
 from antiphon import AsyncSession, InvalidInput, TurnRule
 from antiphon.calls.split_channels import checked_names
 from antiphon.transcription.formats import FORMATS, Format, FormatName, Subtitles, Text
-from antiphon_cli.batch.inputs import Input, find_inputs, is_folder, is_recording
-from antiphon_cli.batch.outputs import Kind, Output, plan_outputs
-from antiphon_cli.batch.transcribing import Choices, Transcribing
+from antiphon_cli.batch.inputs import find_inputs, is_folder, is_recording
+from antiphon_cli.batch.outputs import Kind, plan_outputs
+from antiphon_cli.batch.transcribing import Transcribing, TurnChoices
 from antiphon_cli.commands import options
 from antiphon_cli.io.inputs import MICROPHONE, STANDARD_STREAM, default_input
 from antiphon_runtime.serving.signals import run_until_terminated
@@ -67,11 +66,10 @@ def transcribe(
 ) -> None:
     """Turn speech into text, JSON or subtitles. One bad file does not stop the others."""
     arguments = audio or [default_input()]
-    if channel and (split or speakers):
-        raise InvalidInput("either choose a --channel or --split the channels, not both")
+    output = None if output == STANDARD_STREAM else output
     if parallel and MICROPHONE in arguments:
         raise InvalidInput("--parallel is for recordings: it would hold live words back")
-    if skip_finished and output in (None, STANDARD_STREAM):
+    if skip_finished and not output:
         raise InvalidInput("--skip-finished needs the --output that holds the transcripts")
     if as_json and format not in (None, "json"):
         raise InvalidInput(f"give either --json or --format {format}, not both")
@@ -80,19 +78,17 @@ def transcribe(
     rule: dict[str, Any] = {"head": turn_head, "threshold": turn_threshold, "hold": turn_hold}
     rule = {name: value for name, value in rule.items() if value is not None}
     turn_rule = TurnRule(**rule) if rule and turns is not False else turns
-    choices = Choices(raw, sample_rate, track, channel, names, turn_rule)
+    choices = TurnChoices(raw, sample_rate, track, channel, names, turn_rule)
     chosen_format = _choose_format("json" if as_json else format, output)
     session = AsyncSession(codec, lm, model=model, precision=precision)
     batch = Transcribing(session, lm_name, chosen_format, choices, parallel, skip_finished)
 
     inputs = find_inputs(arguments, partial(is_recording, is_raw=raw is not None), batch.fail)
-    plan: Sequence[tuple[Input, Output | None]] = [(one, None) for one in inputs]
-    if output is not None and output != STANDARD_STREAM:
-        kind = Kind("transcript", chosen_format.suffix, [one.suffix for one in FORMATS.values()])
-        is_batch = len(arguments) > 1 or is_folder(arguments[0])
-        plan = plan_outputs(inputs, output, kind, is_batch, choices.summary)
-    elif len(inputs) > 1 and issubclass(chosen_format, Subtitles):
+    if not output and len(inputs) > 1 and issubclass(chosen_format, Subtitles):
         raise InvalidInput("each input needs a subtitle file of its own; add --output FOLDER")
+    kind = Kind("transcript", chosen_format.suffix, [one.suffix for one in FORMATS.values()])
+    is_batch = len(arguments) > 1 or is_folder(arguments[0])
+    plan = plan_outputs(inputs, output, kind, is_batch, choices.summary)
     batch.has_several_inputs = len(plan) > 1
     run_until_terminated(batch.run(plan, jobs))
     if batch.failures:

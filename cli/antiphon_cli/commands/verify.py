@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -29,7 +29,7 @@ def verify(
     device: server_options.Device = Settings.device,
     as_json: options.AsJson = False,
     *,
-    overrides: Overrides,
+    overrides: dict[str, Any],
 ) -> None:
     """Compare a lower precision's predictions with the exact ones, one model after the other."""
     from antiphon_cli.checkpoints.precision import compare_precisions
@@ -39,7 +39,7 @@ def verify(
         slots=1,
         precision=reference,
         device=device,
-        overrides=overrides,
+        overrides=Overrides(**overrides),
         prompt_cache=0,
     )
     if not model:

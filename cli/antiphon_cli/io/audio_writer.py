@@ -36,14 +36,10 @@ def open_writer(target: str, channels: int = 1) -> Iterator[AudioSink]:
     if target == "-":
         yield _PipeWriter(sys.stdout.buffer, channels)
         return
-    check_audio_name(path := Path(target))
+    if not is_stream(path := Path(target)) and path.suffix.lower() not in FORMATS:
+        raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(FORMATS)}")
     with atomic_file(path) as file, writer_on(file, path, channels) as writer:
         yield writer
-
-
-def check_audio_name(path: Path) -> None:
-    if not is_stream(path) and path.suffix.lower() not in FORMATS:
-        raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(FORMATS)}")
 
 
 @contextlib.contextmanager

@@ -2,9 +2,10 @@
 
 import contextlib
 import io
+import json
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -12,7 +13,7 @@ from typing import IO
 import numpy as np
 
 from antiphon.audio.devices import Microphone
-from antiphon.audio.files import AudioFile, open_for_reading
+from antiphon.audio.files import AudioFile, OnWarning, open_for_reading
 from antiphon.audio.samples import Encoding
 from antiphon.audio.source import Recording, is_pipe
 from antiphon.calls.persona import read_recording
@@ -44,31 +45,49 @@ def is_live(name: str) -> bool:
     return name in (STANDARD_STREAM, MICROPHONE) or is_pipe(name)
 
 
-def probe(name: str, raw: Encoding | None, track: int | None) -> float | None:
-    """Checks that an input can be read, and gives its length in seconds if that is known."""
-    if is_live(name):
-        return None
-    if raw is not None:
-        open_for_reading(name).close()
-        return None
-    with AudioFile(name, track) as file:
-        return file.duration
+@dataclass(frozen=True)
+class Choices:
+    """How to read each of a command's inputs, and what to take from it."""
 
+    raw: Encoding | None
+    sample_rate: int | None
+    track: int | None = None
+    channel: int | None = None
+    split: bool | list[str] = False
 
-@contextlib.contextmanager
-def open_input(name: str, raw: Encoding | None, sample_rate: int | None) -> Iterator[AudioInput]:
-    if raw is None and sample_rate is not None:
-        raise InvalidInput("--sample-rate goes with --raw: other input carries its own rate")
-    recording = partial(Recording, on_warning=report_warning)
-    if name == MICROPHONE:
-        with Microphone() as microphone:
-            yield AudioInput(recording(microphone))
-    elif raw is None:
-        yield AudioInput(recording(standard_input() if name == STANDARD_STREAM else name))
-    else:
-        with standard_input() if name == STANDARD_STREAM else open_for_reading(name) as file:
-            blocks = recording(iter(partial(file.read, 1 << 14), b""))
-            yield AudioInput(blocks, sample_rate, raw, bulk=file.seekable() or None)
+    def __post_init__(self) -> None:
+        if self.raw is None and self.sample_rate is not None:
+            raise InvalidInput("--sample-rate goes with --raw: other input carries its own rate")
+        if self.channel and self.split:
+            raise InvalidInput("either choose a --channel or --split the channels, not both")
+
+    @property
+    def summary(self) -> str:
+        """As JSON, which indexes store. Unset ones are left out, so a new one outdates nothing."""
+        return json.dumps({k: value for k, value in asdict(self).items() if value is not None})
+
+    def probe(self, name: str) -> float | None:
+        """Checks that an input can be read, and gives its length in seconds if that is known."""
+        if is_live(name):
+            return None
+        if self.raw is not None:
+            open_for_reading(name).close()
+            return None
+        with AudioFile(name, self.track) as file:
+            return file.duration
+
+    @contextlib.contextmanager
+    def open(self, name: str, warn: OnWarning = report_warning) -> Iterator[AudioInput]:
+        recording = partial(Recording, track=self.track, channel=self.channel, on_warning=warn)
+        if name == MICROPHONE:
+            with Microphone() as microphone:
+                yield AudioInput(recording(microphone))
+        elif self.raw is None:
+            yield AudioInput(recording(standard_input() if name == STANDARD_STREAM else name))
+        else:
+            with standard_input() if name == STANDARD_STREAM else open_for_reading(name) as file:
+                blocks = recording(iter(partial(file.read, 1 << 14), b""))
+                yield AudioInput(blocks, self.sample_rate, self.raw, bulk=file.seekable() or None)
 
 
 def sample_frames(path: Path | None, seconds: float = 60) -> Samples:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from antiphon import __version__
 from antiphon.errors import Error
+from antiphon.tasks import until_first_ends
 from antiphon_cli.families import find_family
 from antiphon_cli.io.terminal import report_error
 from antiphon_cli.processes.child import Parent
@@ -78,9 +79,7 @@ async def _serve(name: str, settings: Settings, parent: Parent | None) -> int:
             announce(f"Serving {name} on {addresses['address']}: {summary}")
             if parent:
                 parent.tell(**addresses)
-            events = (told_to_drain, service.state.batcher.broken)
-            waits = [asyncio.create_task(event.wait()) for event in events]
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            await until_first_ends(told_to_drain.wait(), service.state.batcher.broken.wait())
             await drain(service.state)
 
     def terminate() -> None:

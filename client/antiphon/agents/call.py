@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from antiphon.agents.changes import Changes
 from antiphon.agents.observer import Observer
 from antiphon.agents.playback import Playback
 from antiphon.agents.turns import Turn, Turns
@@ -17,6 +16,7 @@ from antiphon.calls.speech_call import Text, check_text
 from antiphon.errors import Error, InvalidInput
 from antiphon.options import check_speech_length, checked_text
 from antiphon.reasoning import ReasoningFilter
+from antiphon.tasks import Changes, cancel_all
 from antiphon.threads import iterate
 
 Agent: TypeAlias = Callable[["AgentCall"], Awaitable[object]]
@@ -87,8 +87,7 @@ class AgentCall:
             await self._changes.until(lambda: utterance.is_over)
         finally:
             playback.stop(utterance)
-            writing.cancel()
-            (failure,) = await asyncio.gather(writing, return_exceptions=True)
+            (failure,) = await cancel_all(writing)
             if inspect.iscoroutine(text):  # which may never have been started
                 text.close()
         if isinstance(failure, Exception):

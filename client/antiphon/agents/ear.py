@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from typing import TypeAlias
 
-from antiphon.agents.changes import Changes
 from antiphon.audio.timeline import Timeline
 from antiphon.calls.audio_call import AudioCall, AudioCallOptions
 from antiphon.calls.context import CallContext
@@ -14,6 +13,7 @@ from antiphon.calls.feeder import Feeder
 from antiphon.errors import Idle
 from antiphon.frames import FRAME_RATE, FRAME_SECONDS, Samples, silence
 from antiphon.results import Word
+from antiphon.tasks import Changes
 from antiphon.transcription.transcriber import Transcriber
 from antiphon.transcription.words import LONGEST_WAIT
 from antiphon.transport.routing import Route

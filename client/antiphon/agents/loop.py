@@ -8,9 +8,8 @@ from typing import Any, TypedDict
 import numpy as np
 
 from antiphon.agents.call import Agent, AgentCall, OnTransfer
-from antiphon.agents.changes import Changes
 from antiphon.agents.ear import Ear
-from antiphon.agents.line import Line, Pace
+from antiphon.agents.line import Line
 from antiphon.agents.observer import Observer
 from antiphon.agents.playback import Playback
 from antiphon.agents.runner import AgentRunner
@@ -22,11 +21,13 @@ from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Pcm
 from antiphon.calls.context import CallContext
 from antiphon.calls.needs import need_of
+from antiphon.calls.pace import Pace
 from antiphon.calls.tenant import InputMeter, current_tenant
 from antiphon.errors import Error, InvalidInput
 from antiphon.frames import FRAME_RATE, NO_AUDIO, Samples, frames_covering, silent_frame
 from antiphon.options import check_keywords
 from antiphon.results import Chunk, Event, KeyPress, Marker
+from antiphon.tasks import Changes
 from antiphon.transcription.turns import TurnRule
 from antiphon.wire.metadata import checked_call_id
 
@@ -91,7 +92,7 @@ class AgentLoop:
             await self._open()
             self._start(self._line.read())
             self.runner.start()
-            self._pace, index = Pace(), 0
+            self._pace, index = Pace(cushion=0.24, longest_block=1), 0
             while index != self._context.options.max_frames:
                 if (frame := await self._next_frame()) is None:
                     return
@@ -201,7 +202,7 @@ class AgentLoop:
         if ends_turn:
             self._ear.flush(now)
             await self._until(lambda: not self._ear.backlog)
-            self._pace.expect_no_more()
+            self._pace.hurry(is_audio_over=True)
         if marker:
             self._note_heard(marker)
         if isinstance(marker, KeyPress):

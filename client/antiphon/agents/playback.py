@@ -3,12 +3,12 @@
 import math
 from collections import deque
 
-from antiphon.agents.changes import Changes
 from antiphon.agents.observer import Observer
 from antiphon.agents.turns import Turn, Turns
 from antiphon.agents.utterance import Utterance, has_sound
 from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_SECONDS, NO_AUDIO, Samples
+from antiphon.tasks import Changes
 
 _MOST_WAITING = 64  # utterances
 _LAST_SECOND = 12  # frames

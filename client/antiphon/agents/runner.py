@@ -4,10 +4,10 @@ import asyncio
 import logging
 
 from antiphon.agents.call import Agent, AgentCall
-from antiphon.agents.changes import Changes
 from antiphon.agents.playback import Playback
 from antiphon.agents.turns import Turns
 from antiphon.errors import Error, InvalidInput
+from antiphon.tasks import Changes
 
 _GRACE = 2.0  # seconds that an agent may go on for after its call has ended
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from antiphon.agents.changes import Changes
+from antiphon.tasks import Changes
 
 _MOST_WAITING = 256  # turns; an agent that is further behind misses the oldest
 _LONGEST_TRANSCRIPT = 10_000  # turns, which is many hours

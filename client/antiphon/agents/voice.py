@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from antiphon.agents.changes import Changes
 from antiphon.agents.playback import Playback
 from antiphon.agents.reciting import recite
 from antiphon.agents.utterance import Utterance
@@ -19,6 +18,7 @@ from antiphon.calls.speech_call import speak
 from antiphon.calls.tenant import Uncounted, current_tenant
 from antiphon.errors import Busy, Idle, InvalidInput, Unavailable
 from antiphon.results import Chunk
+from antiphon.tasks import Changes, until_first_ends
 from antiphon.transport.priority import Priority
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE
 from antiphon.v1.speech_pb2 import SpeakConfig
@@ -80,18 +80,12 @@ class Voice:
         def is_unwanted() -> bool:
             return self._utterance.is_over if self._utterance else self._context is not context
 
-        making = asyncio.create_task(self._make())
-        making.add_done_callback(lambda _: self._changes.notify())
         try:
-            await self._changes.until(lambda: making.done() or is_unwanted())
+            await until_first_ends(self._make(), self._changes.until(is_unwanted))
         finally:
-            making.cancel()
-            await asyncio.gather(making, return_exceptions=True)
             if utterance := self._utterance:
                 utterance.sent, utterance.is_being_made, self._utterance = self._spoken, False, None
                 self._changes.notify()
-        if not making.cancelled():
-            making.result()
 
     async def _make(self) -> None:
         own = self._context.options

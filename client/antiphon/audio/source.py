@@ -58,6 +58,7 @@ class AudioSource:
     """A caller's audio, as frames. An array or a file's header is checked on construction."""
 
     def __init__(self, pcm: Pcm, sample_rate: float | None, encoding: Encoding) -> None:
+        self.format, self.is_stored = (sample_rate, encoding), is_stored(pcm)  # as they were given
         has_other_rate = sample_rate not in (None, TELEPHONE_RATE)
         if sample_rate is None:
             sample_rate = default_rate(encoding)
@@ -67,7 +68,7 @@ class AudioSource:
         self.duration: float | None = None  # seconds, as far as is known; a header can lie
         self._rate = sample_rate
         self._reader = BlockReader(encoding)
-        self._framer = Framer(is_live=not is_stored(pcm))
+        self._framer = Framer(is_live=not self.is_stored)
         self._is_at_start = True
         self._items: Iterable[Any] | AsyncIterable[Any]
 

@@ -1,15 +1,13 @@
 """Tells bulk calls from live ones, and makes the bulk ones take turns on the event loop."""
 
 import asyncio
-from collections import deque
+import functools
 
 from antiphon.audio.source import is_stored
 from antiphon.errors import InvalidInput
 from antiphon.transport.priority import Priority
 
 _LONG_TEXT = 300  # characters, about 20 s of speech
-
-_waiting: dict[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]] = {}
 
 
 def priority_of(audio: object, bulk: bool | None = None, is_dialogue: bool = False) -> Priority:
@@ -33,22 +31,14 @@ def priority_of_text(text: object, bulk: bool | None) -> Priority:
 
 
 async def take_turn() -> None:
-    """Lets one bulk call go on in each pass of the event loop.
+    """Lets at most one bulk call go on in each pass of the event loop.
 
     A live frame needs several passes, which then stay short however many files there are.
     """
-    loop = asyncio.get_running_loop()
-    if loop not in _waiting:
-        _waiting[loop] = deque()
-        loop.call_soon(_give_turn, loop)
-    _waiting[loop].append(turn := loop.create_future())
-    await turn
+    async with _lock_of(asyncio.get_running_loop()):
+        await asyncio.sleep(0)
 
 
-def _give_turn(loop: asyncio.AbstractEventLoop) -> None:
-    if not (turn := _waiting[loop].popleft()).cancelled():
-        turn.set_result(None)
-    if _waiting[loop]:
-        loop.call_soon(_give_turn, loop)
-    else:
-        del _waiting[loop]
+@functools.lru_cache(maxsize=8)
+def _lock_of(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
+    return asyncio.Lock()

@@ -1,27 +1,25 @@
 """Encodes and decodes whole recordings, any number of them, all with the same codec."""
 
 import asyncio
-import time
 from array import array
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from antiphon.audio.samples import Encoding
-from antiphon.audio.source import AudioSource, Pcm, is_stored
+from antiphon.audio.source import AudioSource, Pcm
 from antiphon.calls.codec_streams import DecodeStream, EncodeStream, samples_of
 from antiphon.calls.context import CallContext
-from antiphon.calls.pipeline import Pipeline
-from antiphon.calls.split_channels import live_channels, stored_channels
-from antiphon.errors import Busy, InvalidInput, Unavailable
+from antiphon.calls.split_channels import check_one_choice, live_channels, stored_channels
+from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_RATE, Codes, Samples
+from antiphon.threads import iterate
 from antiphon.transport.identity import is_same_codec
 from antiphon.transport.priority import Priority
-from antiphon.transport.replicas import Replicas, retry_until
+from antiphon.transport.replicas import Replicas, with_retries
 from antiphon.v1.codec_pb2 import CodecServiceGetInfoResponse
-from antiphon.v1.common_pb2 import CodeFrame
 
 _CALLS_FOR_A_REPLICA = 16  # which keep its steps full while some start and end
 _REPORT_EVERY = 64  # frames
@@ -66,8 +64,7 @@ class CodecJobs:
     ) -> Encoded:
         """`on_progress` is told the seconds that are done."""
         source = AudioSource(pcm, sample_rate, encoding)
-        if split and source.recording.channel:
-            raise InvalidInput("either choose a channel or split the channels, not both")
+        check_one_choice(source.recording.channel, split)
         done = 0
 
         async def encode_channel(channel: AudioSource, priority: Priority) -> Codes:
@@ -75,16 +72,14 @@ class CodecJobs:
             codes = array("i")
             async with self._context.new_pipeline(priority=priority) as pipeline:
                 stream = EncodeStream(pipeline, self._replicas, codebooks, codec=self.info.codec)
-                await self._open(stream, pipeline)
-                pipeline.start(stream.send_all(channel.frames()))
-                async for frame in pipeline.results():
+                async for frame in await self._run(stream, channel.frames()):
                     codes.extend(frame.codes)
                     if (done := done + 1) % _REPORT_EVERY == 0:
                         on_progress(done / len(channels) / FRAME_RATE)
             return np.array(codes, np.int64).reshape(-1, codebooks)
 
         channels = [source]
-        if split and not is_stored(pcm):  # a channel that queued would hold the others up
+        if split and not source.is_stored:  # a channel that queued would hold the others up
             async with self._context.new_pipeline() as shared:
                 channels = await live_channels(source, shared)
 
@@ -96,7 +91,7 @@ class CodecJobs:
                 parts = await anext(shared.results())
         else:
             if split:
-                channels = await stored_channels(source.recording, sample_rate, encoding)
+                channels = await stored_channels(source)
             parts = [await encode_channel(one, Priority.BULK) for one in channels]
         on_progress(channels[0].seconds)
         return Encoded(np.stack(parts), round(channels[0].seconds, 6))
@@ -104,23 +99,13 @@ class CodecJobs:
     async def decode(self, codes: Codes) -> AsyncGenerator[Samples, None]:
         """Yields each frame of the audio of codes [frames, codebooks]."""
 
-        async def send_all() -> None:
-            for row in codes:
-                stream.send(CodeFrame(codes=row.tolist()))
-                await pipeline.admit()
-            stream.end()
-
         async with self._context.new_pipeline(priority=Priority.BULK) as pipeline:
             stream = DecodeStream(pipeline, self._replicas, codes.shape[1], codec=self.info.codec)
-            await self._open(stream, pipeline)
-            pipeline.start(send_all())
-            async for audio in pipeline.results():
+            async for audio in await self._run(stream, iterate(list(codes))):
                 yield samples_of(audio)
 
-    async def _open(self, stream: EncodeStream | DecodeStream, pipeline: Pipeline) -> None:
+    async def _run(
+        self, stream: EncodeStream | DecodeStream, inputs: AsyncGenerator[Any, None]
+    ) -> AsyncGenerator[Any, None]:
         """A long run outlives a replica's restart, as a call that has begun would."""
-        attempt = partial(stream.open, pipeline.deliver, pipeline.end)
-        try:
-            await attempt()
-        except (Busy, Unavailable) as failure:
-            await retry_until(attempt, time.monotonic() + self._replicas.resume_timeout, failure)
+        return await with_retries(partial(stream.run, inputs), self._replicas.resume_timeout)

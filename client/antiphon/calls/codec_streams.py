@@ -1,14 +1,16 @@
 """The client's `Encode` and `Decode` streams."""
 
 import contextlib
+from abc import abstractmethod
 from collections.abc import AsyncGenerator
+from typing import Any
 
 import numpy as np
 
 from antiphon.audio.source import AudioSource
 from antiphon.calls.pipeline import Pipeline
 from antiphon.errors import Mismatch
-from antiphon.frames import SAMPLE_RATE, WIRE_SAMPLE, Samples, to_wire
+from antiphon.frames import SAMPLE_RATE, WIRE_SAMPLE, Codes, Samples, to_wire
 from antiphon.transport.frame_stream import FrameStream
 from antiphon.transport.identity import check_codec
 from antiphon.transport.replicas import Connector
@@ -31,6 +33,23 @@ class _CodecStream(FrameStream):
         self._codebooks = codebooks
         self._lm, self._codec = lm, codec
         self._pipeline = pipeline
+
+    async def run(self, inputs: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+        """For a pipeline's only stream. It takes a slot, and gives the answers to the inputs."""
+        await self.open(self._pipeline.deliver, self._pipeline.end)
+        self._pipeline.start(self.send_all(inputs))
+        return self._pipeline.results()
+
+    async def send_all(self, inputs: AsyncGenerator[Any, None]) -> None:
+        """The first stage of a pipeline: it reads frames only as fast as there is room."""
+        async with contextlib.aclosing(inputs):
+            async for one in inputs:
+                self.send(self._frame_of(one))
+                await self._pipeline.admit()
+        self.end()
+
+    @abstractmethod
+    def _frame_of(self, one: Any) -> AudioFrame | CodeFrame: ...
 
     async def _configure(self, server: Server) -> codec_pb2.CodecConfig:
         codec, lm = server.info, self._lm
@@ -56,17 +75,15 @@ class EncodeStream(_CodecStream):
         config.encodes_only = bool(self._lm and not self._lm.output_codebooks)
         return config
 
-    async def send_all(self, frames: AsyncGenerator[Samples, None]) -> None:
-        """The first stage of a pipeline: it reads frames only as fast as there is room."""
-        async with contextlib.aclosing(frames):
-            async for samples in frames:
-                self.send(AudioFrame(pcm=to_wire(samples), is_rushing=self._pipeline.is_rushing))
-                await self._pipeline.admit()
-        self.end()
+    def _frame_of(self, samples: Samples) -> AudioFrame:
+        return AudioFrame(pcm=to_wire(samples), is_rushing=self._pipeline.is_rushing)
 
 
 class DecodeStream(_CodecStream):
     _rpc, _request = "Decode", codec_pb2.DecodeRequest
+
+    def _frame_of(self, codes: Codes) -> CodeFrame:
+        return CodeFrame(codes=codes.tolist())
 
 
 def samples_of(frame: AudioFrame) -> Samples:
@@ -79,7 +96,5 @@ async def encode_for(
     """A recording as an LM's own speech would be: its codes, or its latents."""
     async with Pipeline(call_id) as pipeline:
         codebooks = lm.output_codebooks or lm.speech.codebooks or None
-        encoder = EncodeStream(pipeline, codec, codebooks, lm)
-        await encoder.open(pipeline.deliver, pipeline.end)
-        pipeline.start(encoder.send_all(AudioSource(samples, SAMPLE_RATE, "pcm16").frames()))
-        return [frame async for frame in pipeline.results()]
+        frames = AudioSource(samples, SAMPLE_RATE, "pcm16").frames()
+        return [one async for one in await EncodeStream(pipeline, codec, codebooks, lm).run(frames)]

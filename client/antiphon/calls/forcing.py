@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import time
 from collections import deque
 from functools import partial
 from typing import NamedTuple
 
 from antiphon.audio.activity import TALK_FRAMES
 from antiphon.calls.pipeline import Pipeline
-from antiphon.errors import Unavailable
 from antiphon.steering import CallControls, QueuedText
-from antiphon.transport.replicas import retry_until
+from antiphon.transport.replicas import with_retries
 from antiphon.transport.routing import Route
 from antiphon.transport.servers import Server
 from antiphon.v1 import lm_pb2
@@ -111,8 +109,4 @@ class TextForcer:
             paced = await server.ask("PaceText", lm_pb2.PaceTextRequest(text=text), self._call_id)
             return list(paced.tokens)
 
-        attempt = partial(self._lm.connect, ask)
-        try:
-            return await attempt()
-        except Unavailable as failure:
-            return await retry_until(attempt, time.monotonic() + self._lm.resume_timeout, failure)
+        return await with_retries(partial(self._lm.connect, ask), self._lm.resume_timeout)

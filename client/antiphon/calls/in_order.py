@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
+from antiphon.tasks import cancel_all
 from antiphon.threads import iterate
 
 Item = TypeVar("Item")
@@ -23,31 +23,23 @@ async def map_in_order(
     A job's failure, or the iterable's, is raised in its place among the results.
     """
     running, room = asyncio.Semaphore(at_once), asyncio.Semaphore(ahead)
-    started: deque[asyncio.Task[Result]] = deque()
-    has_news = asyncio.Event()
+    started = asyncio.Queue[asyncio.Task[Any]]()
 
     async def start_all() -> None:
         async with contextlib.aclosing(iterate(items)) as arriving:
             async for item in arriving:
                 await running.acquire()
-                started.append(task := asyncio.create_task(job(item)))
+                started.put_nowait(task := asyncio.create_task(job(item)))
                 task.add_done_callback(lambda _: running.release())
-                has_news.set()
                 await room.acquire()
 
     starter = asyncio.create_task(start_all())
-    starter.add_done_callback(lambda _: has_news.set())
+    starter.add_done_callback(started.put_nowait)  # so it comes after the last job
     try:
-        while started or not starter.done():
-            if started:
-                await asyncio.wait([started[0]])
-                room.release()
-                yield started.popleft().result()
-            else:
-                has_news.clear()
-                await has_news.wait()
+        while (task := await started.get()) is not starter:
+            result = await task
+            room.release()
+            yield result
         starter.result()
     finally:
-        for task in (starter, *started):
-            task.cancel()
-        await asyncio.gather(starter, *started, return_exceptions=True)
+        await cancel_all(starter, *(started.get_nowait() for _ in range(started.qsize())))

@@ -11,7 +11,6 @@ from typing import Any
 
 from antiphon.audio.channels import Block
 from antiphon.audio.readers import FileView
-from antiphon.audio.samples import Encoding
 from antiphon.audio.source import AudioSource, Recording
 from antiphon.calls.pipeline import Pipeline
 from antiphon.calls.recognizer import Progress
@@ -38,10 +37,14 @@ def checked_names(split: bool | Sequence[str]) -> list[str]:
     return names
 
 
-async def stored_channels(
-    recording: Recording, sample_rate: float | None, encoding: Encoding
-) -> list[AudioSource]:
+def check_one_choice(channel: int | None, split: object) -> None:
+    if channel and split:
+        raise InvalidInput("either choose a channel or split the channels, not both")
+
+
+async def stored_channels(whole: AudioSource) -> list[AudioSource]:
     """A source for each channel. Each reads by itself, so they need not all have a slot at once."""
+    recording = whole.recording
     audio: Any = recording.audio
     is_open, lock = hasattr(audio, "read"), threading.Lock()
     start = audio.tell() if is_open else 0
@@ -50,7 +53,7 @@ async def stored_channels(
         own: Any = FileView(audio, start, lock) if is_open else audio
         on_warning = recording.on_warning if channel == 1 else lambda _: None
         choice = replace(recording, audio=own, channel=channel, on_warning=on_warning)
-        return AudioSource(choice, sample_rate, encoding)
+        return AudioSource(choice, *whole.format)
 
     async with contextlib.aclosing(source(None).blocks()) as blocks:
         _, count = await _count_channels(blocks)

@@ -5,14 +5,20 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import TypedDict
 
 from antiphon.audio.samples import Encoding
-from antiphon.audio.source import AudioSource, Pcm, is_stored
+from antiphon.audio.source import AudioSource, Pcm
 from antiphon.calls.audio_call import AudioCallOptions
 from antiphon.calls.bulk import priority_of
 from antiphon.calls.context import CallContext
 from antiphon.calls.needs import need_of
 from antiphon.calls.parallel_parts import hear_in_parts
 from antiphon.calls.recognizer import Progress, Recognizer
-from antiphon.calls.split_channels import Merger, checked_names, live_channels, stored_channels
+from antiphon.calls.split_channels import (
+    Merger,
+    check_one_choice,
+    checked_names,
+    live_channels,
+    stored_channels,
+)
 from antiphon.calls.tenant import InputMeter
 from antiphon.errors import InvalidInput
 from antiphon.options import check_keywords
@@ -51,10 +57,7 @@ class TranscriptionJob:
         self._parts = USUAL_PARTS if parallel is True else int(parallel)
         self._names = None if split is False else checked_names(split)
         self._source = AudioSource(pcm, sample_rate, encoding)
-        if self._names and self._source.recording.channel:
-            raise InvalidInput("either choose a channel or split the channels, not both")
-        self._sample_rate, self._encoding = sample_rate, encoding
-        self._is_stored = is_stored(pcm)
+        check_one_choice(self._source.recording.channel, self._names)
         in_bulk = True if bulk is None and self._parts > 1 else bulk
         self._priority = priority_of(self._source.recording.audio, in_bulk)
         self._turns, self._model = options.get("turns"), options.get("model")
@@ -87,16 +90,15 @@ class TranscriptionJob:
         self, recognizer: Recognizer, names: list[str]
     ) -> AsyncGenerator[Progress, None]:
         async with recognizer.new_pipeline(self._priority) as pipeline:
-            if self._is_stored:
-                recording = self._source.recording
-                sources = await stored_channels(recording, self._sample_rate, self._encoding)
-            else:
-                sources = await live_channels(self._source, pipeline)
+            whole = self._source
+            sources = await (
+                stored_channels(whole) if whole.is_stored else live_channels(whole, pipeline)
+            )
             merger, parts = Merger(names[: len(sources)]), self._parts // len(sources)
             for index, source in enumerate(sources):
                 if parts > 1:
                     call = hear_in_parts(recognizer, source, self._priority, parts)
-                elif self._is_stored:
+                elif whole.is_stored:
                     call = recognizer.hear(source, self._priority, takes_turns=True)
                 else:  # a channel that queued for a slot would hold up those that have one
                     call = recognizer.hear(source, Priority.LIVE)

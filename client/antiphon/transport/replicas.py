@@ -119,6 +119,14 @@ def _join(failures: Sequence[Error]) -> str:
     return "; ".join(dict.fromkeys(map(str, failures)))
 
 
+async def with_retries(attempt: Callable[[], Awaitable[Result]], seconds: float) -> Result:
+    """Tries once, for as long as that takes, and after a failure for this much longer."""
+    try:
+        return await attempt()
+    except (Busy, Unavailable) as failure:
+        return await retry_until(attempt, time.monotonic() + seconds, failure)
+
+
 async def retry_until(
     attempt: Callable[[], Awaitable[Result]], until: float, cause: Exception
 ) -> Result:

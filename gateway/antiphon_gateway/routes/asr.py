@@ -85,8 +85,11 @@ async def asr_socket(request: web.Request, backend: Backend) -> web.StreamRespon
 
 
 async def asr_file(request: web.Request, backend: Backend) -> web.StreamResponse:
-    words = backend.transcribe(await read_file(request), request.query)
-    return web.json_response([message async for word in words for message in _messages(word)])
+    async with contextlib.aclosing(
+        await backend.hear(await read_file(request), request.query)
+    ) as frames:
+        events = [event async for heard in frames for event in heard.events]
+    return web.json_response([message for event in events for message in _messages(event)])
 
 
 def _messages(event: object) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
-from antiphon import Error, InvalidInput
+from antiphon import Chunk, Error, InvalidInput
 from antiphon.frames import Samples
 from antiphon_gateway.backend import Backend, number, voice_name
 from antiphon_gateway.opus import OpusReader, OpusWriter
@@ -46,16 +46,16 @@ async def chat(request: web.Request, backend: Backend) -> web.StreamResponse:
                 yield samples
 
     async def serve() -> None:
+        async def send(chunk: Chunk) -> None:
+            await socket.send_bytes(_AUDIO + writer.write(chunk.audio))
+            if chunk.text:
+                await socket.send_bytes(_TEXT + chunk.text.encode())
+
         options, writer = _options(query), OpusWriter()
         voice, prompt = voice_name(query.get("voice_prompt")), query.get("text_prompt") or None
         _, persona = await backend.speaker(voice, prompt, _is_clients_default(voice, prompt))
         async with backend.session(**options, **persona) as session:
-            with backend.recording() as recording:
-                async for chunk in session.stream(microphone(), **backend.call):
-                    recording.add(chunk)
-                    await socket.send_bytes(_AUDIO + writer.write(chunk.audio))
-                    if chunk.text:
-                        await socket.send_bytes(_TEXT + chunk.text.encode())
+            await backend.relay(session.stream(microphone(), **backend.call), send)
 
     async def report(error: Error) -> None:
         await socket.send_bytes(_ERROR + str(error).encode(errors="replace"))

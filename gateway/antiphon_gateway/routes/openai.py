@@ -3,13 +3,14 @@
 import contextlib
 import json
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from antiphon import Busy, Error, InvalidInput, Word
+from antiphon.results import Heard
 from antiphon.transcription.formats import FORMATS, Text
 from antiphon.transcription.subtitles import SpeakerCues
 from antiphon_gateway.backend import (
@@ -21,12 +22,11 @@ from antiphon_gateway.backend import (
     speech_options,
     voice_name,
 )
-from antiphon_gateway.bodies import read_form, read_json, stream_response
+from antiphon_gateway.bodies import read_audio_form, read_json, stream_response
 from antiphon_gateway.encoders import CONTENT_TYPES, encode
-from antiphon_gateway.errors import http_status
+from antiphon_gateway.errors import Refusal, http_status
 from antiphon_gateway.lines import to_base64
 from antiphon_gateway.outcomes import recording_failure
-from antiphon_gateway.uploads import Upload
 
 _OPENAI_VOICES = {
     "alloy", "ash", "ballad", "beacon", "bossa", "cedar", "cinder", "coral", "delta", "echo",
@@ -42,7 +42,8 @@ def error_response(error: Error) -> web.Response:
 
 
 def describe_error(error: Error) -> dict[str, Any]:
-    return _error_fields(str(error), _status(error))
+    own = {"code": error.code, "param": error.param} if isinstance(error, Refusal) else {}
+    return _error_fields(str(error), _status(error)) | own
 
 
 @web.middleware
@@ -68,20 +69,20 @@ def voice_for(given: object, voices: Sequence[str]) -> str | None:
 
 
 async def transcriptions(request: web.Request, backend: Backend) -> web.StreamResponse:
-    form = await read_form(request, "file")
-    if not isinstance(upload := form.get("file"), Upload):
-        raise InvalidInput("the form must have an audio `file`")
+    form, upload = await read_audio_form(request)
     if form.get("prompt"):
         raise InvalidInput("these speech-to-text models take no `prompt`; leave it out")
     backend, wanted = await backend.preferring(form.get("model")), _granularities(form)
     shape = choice(form, "response_format", "json", "text", "srt", "vtt", "verbose_json")
     temperature = number(form.get("temperature"), "temperature")
-    results = backend.transcribe(upload, form, text_temperature=temperature)
+    results = await backend.hear(upload, form, text_temperature=temperature)
     async with contextlib.aclosing(results):
         if boolean(form.get("stream"), "stream", default=False):
             return await stream_response(request, _as_events(_deltas(results)), _EVENTS)
-        *found, seconds = [result async for result in results]
-    words = [word for word in found if isinstance(word, Word)]
+        words, seconds = list[Word](), 0.0
+        async for heard in results:
+            words += _words_in(heard)
+            seconds = heard.seconds
     is_split = any(map(speaker_field, words))
     text = Text.render(words).strip() if is_split else " ".join(word.text for word in words)
     if shape == "json":
@@ -113,6 +114,10 @@ async def speech(request: web.Request, backend: Backend) -> web.StreamResponse:
         if choice(body, "stream_format", "audio", "sse") == "sse":
             return await stream_response(request, _as_events(_audio_events(audio)), _EVENTS)
         return await stream_response(request, audio, {"Content-Type": CONTENT_TYPES[form]})
+
+
+def _words_in(heard: Heard) -> list[Word]:
+    return [event for event in heard.events if isinstance(event, Word)]
 
 
 def _granularities(form: Any) -> list[str]:
@@ -156,10 +161,10 @@ def _timings(words: list[Word], wanted: list[str], temperature: float) -> dict[s
     return timings
 
 
-async def _deltas(results: AsyncGenerator[Word | float, None]) -> AsyncIterator[dict[str, Any]]:
+async def _deltas(results: AsyncIterator[Heard]) -> AsyncIterator[dict[str, Any]]:
     text = ""
-    async for word in results:
-        if isinstance(word, Word):
+    async for heard in results:
+        for word in _words_in(heard):
             text += (delta := " " * bool(text) + word.text)
             yield {"type": "transcript.text.delta", "delta": delta} | speaker_field(word)
     yield {"type": "transcript.text.done", "text": text}

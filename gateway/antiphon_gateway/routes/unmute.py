@@ -11,11 +11,12 @@ import msgpack
 from aiohttp import web
 
 from antiphon import FRAME_RATE, Chunk, InvalidInput, Word, __version__
+from antiphon.tasks import until_first_ends
 from antiphon.transport.routing import LmInfo
 from antiphon_gateway.backend import Backend, choice, number, speech_options, voice_name
 from antiphon_gateway.opus import OpusWriter
 from antiphon_gateway.routes.asr import error_message, unpack
-from antiphon_gateway.sockets import Socket, until_first_ends
+from antiphon_gateway.sockets import Socket
 
 _FORMATS = ("OggOpus", "OggOpusMessagePack", "Pcm", "PcmMessagePack")
 _SAMPLING = {"seed": int, "temperature": float, "top_k": int}

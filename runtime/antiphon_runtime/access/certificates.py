@@ -9,7 +9,7 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Gauge
 
 from antiphon.errors import StartupError
-from antiphon.security import Tls
+from antiphon_runtime.settings import AccessSettings
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +24,8 @@ class Pems(NamedTuple):
 class Certificates:
     """Keeps the last set of files that belonged together, as they are seldom replaced at once."""
 
-    def __init__(
-        self,
-        cert: str | None,
-        key: str | None,
-        client_ca: str | None,
-        outgoing: Tls | None,
-        registry: CollectorRegistry,
-    ) -> None:
-        self._paths = (cert, key, client_ca, outgoing.ca if outgoing else None)
+    def __init__(self, access: AccessSettings, registry: CollectorRegistry) -> None:
+        self._paths = (access.tls_cert, access.tls_key, access.tls_client_ca, access.tls_ca)
         self._expiry = Gauge(
             "antiphon_certificate_expiry_timestamp_seconds",
             "When the server's own certificate, and the authorities that it trusts, expire.",

@@ -1,13 +1,14 @@
 """What each key may do on a service, and what it has used."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 
 import prometheus_client
 
-from antiphon.errors import Busy, Denied
+from antiphon.errors import Denied
 from antiphon.frames import FRAME_RATE
+from antiphon_runtime.access.call_counts import CallCounts
 from antiphon_runtime.access.keyring import Keyring
 from antiphon_runtime.access.keys import Key
 from antiphon_runtime.settings import AccessSettings
@@ -23,7 +24,7 @@ class Accounts:
         self.keyring = Keyring(access.token, access.keys)
         self.may_use_model: Callable[[Key], bool] = lambda _: True  # the one that is served
         self._service = service
-        self._open: Counter[tuple[str, str]] = Counter()  # by the key's name, and the kind
+        self._counts = defaultdict[str, CallCounts](CallCounts)  # by the kind of stream
         self._audio = prometheus_client.Counter(
             "antiphon_audio_seconds",
             "Of audio that came in or went out, but for any that is sent again to resume.",
@@ -44,19 +45,11 @@ class Accounts:
 
     def room_for(self, key: Key, pool: str) -> int | None:
         """How many more streams the key may open on a pool. None if it has no limit."""
-        kind = pool if pool in _KINDS.values() else "lm"
-        return None if key.max_calls is None else max(0, key.max_calls - self._open[key.name, kind])
+        calls = self._counts[pool if pool in _KINDS.values() else "lm"].open[key.name]
+        return None if key.max_calls is None else max(0, key.max_calls - calls)
 
-    @contextlib.contextmanager
-    def admit(self, key: Key, rpc: str) -> Iterator[None]:
-        key, kind = self.check(key), _KINDS.get(rpc, "lm")
-        if self.room_for(key, kind) == 0:
-            raise Busy(f"the key {key.name} is at its limit of {key.max_calls} calls at once")
-        self._open[key.name, kind] += 1
-        try:
-            yield
-        finally:
-            self._open[key.name, kind] -= 1
+    def admit(self, key: Key, rpc: str) -> contextlib.AbstractContextManager[None]:
+        return self._counts[_KINDS.get(rpc, "lm")].admit(self.check(key))
 
     def count_audio(self, key: Key, model: str, frames_in: int, frames_out: int) -> None:
         for direction, frames in (("in", frames_in), ("out", frames_out)):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from antiphon.errors import Busy
+from antiphon.tasks import Changes
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 
 MAX_QUEUED = 256  # streams of one team
@@ -39,9 +40,9 @@ class BulkQueue:
         self._check_server = check_server
         self._head = asyncio.Lock()  # which is fair
         self._teams: dict[str, _TeamQueue] = {}
-        self._released = asyncio.Event()
+        self._releases = Changes()
         self._bulk_seen_at = -math.inf
-        pool.on_release = self._released.set
+        pool.on_release = self._releases.notify
 
     async def wait(self, first: bool = False, team: str = "") -> None:
         """Returns when the caller may take a slot, or raises `Busy`.
@@ -77,7 +78,4 @@ class BulkQueue:
                     f"live calls have all the slots but the {self._reserved} that files must leave "
                     "free; try again later, raise --slots, or lower --reserved-slots"
                 )
-            self._released.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_CHECK_EVERY):
-                    await self._released.wait()
+            await self._releases.until(lambda: self._pool.free > self._reserved, _CHECK_EVERY)

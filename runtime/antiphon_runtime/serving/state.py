@@ -40,10 +40,8 @@ class ServerState:
         self.settings = settings
         self.batcher = Batcher()
         self.metrics = Metrics(service)
-        access, registry = settings.access, self.metrics.registry
-        self.accounts = Accounts(access, service, registry)
-        files = (access.tls_cert, access.tls_key, access.tls_client_ca)
-        self.certificates = Certificates(*files, settings.codec_tls, registry)
+        self.accounts = Accounts(settings.access, service, self.metrics.registry)
+        self.certificates = Certificates(settings.access, self.metrics.registry)
         self.service_name, self.model_name = service, ""
         self.is_loading = True
         self.draining = asyncio.Event()

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
 
 from antiphon.errors import Busy, Denied, Error, Idle, InvalidInput
 from antiphon.frames import FRAME_RATE
+from antiphon.tasks import Changes, time_limit, until_first_ends
 from antiphon.tracing import Span, start_span
 from antiphon.transport.priority import Priority
 from antiphon.v1.common_pb2 import Accepted, Notice
@@ -72,7 +73,7 @@ class ServerStream(Inbox):
         self._is_suspect = SUSPECT in metadata
         self._caller, self._writable, self._response_type = caller, writable, response_type
         self._window = self._room = 0  # frames: that may be unanswered, and that may still come
-        self._has_room = asyncio.Event()
+        self._room_changes = Changes()
         self._unread = 0  # bytes
         self._last_progress = time.monotonic()
         self._checked_frames = 0
@@ -120,9 +121,7 @@ class ServerStream(Inbox):
 
     async def wait_for_room(self) -> None:
         """Returns once the window has room for another frame."""
-        while not self._room:
-            self._has_room.clear()
-            await self._has_room.wait()
+        await self._room_changes.until(lambda: self._room)
 
     def check_room(self, pool: SlotPool[Any, Any, Any]) -> None:
         """Refuses early a stream that would find no slot, and would not wait for one."""
@@ -168,11 +167,9 @@ class ServerStream(Inbox):
 
     async def read_config(self) -> Any:
         timeout = min(self.idle_timeout, _CONFIG_TIMEOUT)
-        try:
-            async with asyncio.timeout(timeout):
-                request = await self.read()
-        except TimeoutError:
-            raise Idle(f"no configuration came in {timeout:g} s; send `config` first") from None
+        late = Idle(f"no configuration came in {timeout:g} s; send `config` first")
+        async with time_limit(timeout, late):
+            request = await self.read()
         if request is None or request.WhichOneof("kind") != "config":
             raise InvalidInput("the first message must be the configuration; send `config` first")
         self.is_resumed = request.config.HasField("resume")
@@ -187,13 +184,13 @@ class ServerStream(Inbox):
     def accept(self, window: int, history_frames: int = 0) -> None:
         self.state.metrics.resumes.inc(self.is_resumed)
         self._window = self._room = window
-        self._has_room.set()
+        self._room_changes.notify()
         self.write(accepted=Accepted(window=window, history_frames=history_frames))
 
     def write_frame(self, frame: Message) -> None:
         self.frames, self._room = self.frames + 1, self._room + 1
         if self._room == 1:
-            self._has_room.set()
+            self._room_changes.notify()
         self._caller.put_frame(frame)
         if self._leased_at and self.lease and not self.lease.history_left:
             if self.lease.prepared_at > self._leased_at:
@@ -228,27 +225,15 @@ class ServerStream(Inbox):
             except Exception as failure:
                 failed.set_exception(failure)
 
-        tasks = [*(asyncio.create_task(job) for job in (writer, *helpers)), failed]
-        try:
-            with self.state.watching(check):
-                running = set(tasks)
-                while tasks[0] in running:
-                    done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                    for failure in [task.exception() for task in done]:
-                        if failure:
-                            raise failure
-        finally:
-            for task in tasks:
-                task.cancel()
+        async def help_with(job: Awaitable[None]) -> None:
+            await job
+            await asyncio.Future()  # as only its failure ends the stream
 
-    @contextlib.asynccontextmanager
-    async def idle_limit(self, lapse: str) -> AsyncIterator[None]:
-        """Raises `idle_error` if the block takes longer than the idle timeout."""
-        try:
-            async with asyncio.timeout(self.idle_timeout):
-                yield
-        except TimeoutError:
-            raise self.idle_error(lapse) from None
+        with self.state.watching(check):
+            await until_first_ends(failed, *map(help_with, helpers), writer)
+
+    def idle_limit(self, lapse: str) -> contextlib.AbstractAsyncContextManager[None]:
+        return time_limit(self.idle_timeout, self.idle_error(lapse))
 
     def idle_error(self, lapse: str) -> Idle:
         return Idle(

@@ -1,7 +1,6 @@
 """The server's side of `Multiplex`, the one RPC that carries many of a client's streams."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from antiphon.errors import Error, Idle, InvalidInput
+from antiphon.tasks import Changes, until_first_ends
 from antiphon.v1.multiplex_pb2 import ClientPart, End, MultiplexResponse, ServerPart
 from antiphon.wire.outbox import PartOutbox
 from antiphon_runtime.serving.streams import ServerStream
@@ -81,25 +81,20 @@ class Demultiplexer:
         self._outbox = PartOutbox(MultiplexResponse)
         self._streams: dict[int, _Carried] = {}
         self._used_at = time.monotonic()
-        self._writable, self._has_sent = asyncio.Event(), asyncio.Event()
+        self._writable, self._sends = asyncio.Event(), Changes()
         self._is_sending = False
 
     async def serve(self) -> None:
         self._writable.set()
-        jobs = (self._read(), self._write(), self._time_out())
-        tasks = list(map(asyncio.create_task, jobs))
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                with contextlib.suppress(grpc.aio.BaseError):  # the client has gone
-                    task.result()
+            await until_first_ends(self._read(), self._write(), self._time_out())
+        except grpc.aio.BaseError:  # the client has gone
+            pass
         except DecodeError:
             await abort(self._context, InvalidInput(NOT_PROTOBUF))
         except Error as error:
             await abort(self._context, error)
         finally:
-            for task in tasks:
-                task.cancel()
             for carried in self._streams.values():
                 carried.stream.cancel()
 
@@ -110,9 +105,7 @@ class Demultiplexer:
             await self._writable.wait()
         if self._streams:
             await asyncio.wait([carried.stream.task for carried in self._streams.values()])
-        while self._outbox.size or self._is_sending:
-            self._has_sent.clear()
-            await self._has_sent.wait()
+        await self._sends.until(lambda: not (self._outbox.size or self._is_sending))
 
     def _take(self, part: ClientPart) -> None:
         carried, kind = self._streams.get(part.stream), part.WhichOneof("kind")
@@ -173,7 +166,7 @@ class Demultiplexer:
             self._is_sending = True
             await self._context.write(self._outbox.take())
             self._is_sending = False
-            self._has_sent.set()
+            self._sends.notify()
             if self._outbox.size <= _MAX_UNSENT_BYTES:
                 self._writable.set()
 

@@ -5,8 +5,9 @@ from typing import Self
 
 from antiphon import SAMPLE_RATE, TurnRule
 from antiphon.audio.samples import TELEPHONE_RATE, Encoding
+from antiphon_gateway.errors import Refusal
 from antiphon_gateway.routes.realtime.config import ENCODINGS
-from antiphon_gateway.routes.realtime.events import Json, Refusal, field, unsupported
+from antiphon_gateway.routes.realtime.events import Json, field, unsupported
 
 _HOLDS = {"high": 0.16, "medium": TurnRule.hold, "low": 0.8}  # seconds, for each eagerness
 

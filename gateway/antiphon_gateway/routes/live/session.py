@@ -14,22 +14,22 @@ from antiphon.agents.observer import Observer
 from antiphon.frames import FRAME_RATE, Samples
 from antiphon.options import checked_injection
 from antiphon.results import Event
+from antiphon.tasks import time_limit, until_first_ends
 from antiphon_gateway.backend import Backend
-from antiphon_gateway.errors import for_caller
+from antiphon_gateway.errors import Refusal, for_caller
 from antiphon_gateway.lines import LineReader, to_base64
 from antiphon_gateway.routes.live.config import LiveConfig, check_delegation
 from antiphon_gateway.routes.openai import describe_error
 from antiphon_gateway.routes.realtime.events import (
     Json,
     Outbox,
-    Refusal,
     field,
     new_id,
     unsupported,
 )
 from antiphon_gateway.routes.realtime.feed import FEED_LENGTH
 from antiphon_gateway.routes.realtime.plan import agents_voice
-from antiphon_gateway.sockets import Socket, json_object, until_first_ends
+from antiphon_gateway.sockets import Socket, json_object
 
 _START_TIMEOUT = 60.0  # seconds
 _USAGE_EVERY = 125  # frames
@@ -97,10 +97,8 @@ class LiveSession(Observer):
         self._add_error(for_caller(error), None)
 
     async def _read_start(self) -> Json:
-        try:
-            event = json_object(await asyncio.wait_for(anext(self._messages), _START_TIMEOUT))
-        except TimeoutError:
-            raise Idle(f"no `session.start` came in {_START_TIMEOUT:g} s") from None
+        async with time_limit(_START_TIMEOUT, Idle("no `session.start` came in time")):
+            event = json_object(await anext(self._messages))
         self._request_id = event.get("event_id")
         if event.get("type") != "session.start":
             raise Refusal("the first event must be `session.start`", param="type")
@@ -200,8 +198,6 @@ class LiveSession(Observer):
 
     def _add_error(self, error: Error, request_id: object) -> None:
         details = describe_error(error)
-        if isinstance(error, Refusal):
-            details |= {"code": error.code, "param": error.param}
         details |= {"code": details["code"] or details["type"]} | _cause(request_id)
         self._outbox.add("error", error=details, **_cause(request_id))
 

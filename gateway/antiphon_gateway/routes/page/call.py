@@ -14,13 +14,14 @@ from antiphon.agents.observer import Observer
 from antiphon.audio.encoding import to_pcm16
 from antiphon.audio.source import AudioSource
 from antiphon.frames import FRAME_RATE, SAMPLE_RATE, Samples, frames_covering, silence
+from antiphon.tasks import time_limit, until_first_ends
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE
 from antiphon_gateway.backend import Backend, number, voice_name
 from antiphon_gateway.errors import TooLarge, for_caller
 from antiphon_gateway.outcomes import outcome
-from antiphon_gateway.routes.page.events import error_event, warning_events, words_of
+from antiphon_gateway.routes.page.events import error_event, new_warnings, words_of
 from antiphon_gateway.routes.page.reply import TIME_TO_ANSWER, ReplyWatch
-from antiphon_gateway.sockets import Socket, json_object, until_first_ends
+from antiphon_gateway.sockets import Socket, json_object
 from antiphon_gateway.uploads import UPLOADS, Upload
 
 _LONGEST_WAIT = 30.0  # seconds, for the setup, for each part of an upload, and for a last reply
@@ -105,11 +106,10 @@ class _LiveCall(Observer):
         self._problems.append(for_caller(error))
 
     async def _next_message(self) -> bytes | str:
-        try:
-            async with asyncio.timeout(_LONGEST_WAIT):
-                return await anext(self._messages)
-        except TimeoutError:
-            raise Idle(f"the page sent nothing for {_LONGEST_WAIT:g} s") from None
+        async with time_limit(
+            _LONGEST_WAIT, Idle(f"the page sent nothing for {_LONGEST_WAIT:g} s")
+        ):
+            return await anext(self._messages)
 
     async def _upload(self, label: str, size: int, name: str) -> Upload | None:
         """Receives a file, if the size is not 0."""
@@ -139,21 +139,17 @@ class _LiveCall(Observer):
             self._conversation = session.stream(
                 audio, rate, transcribe=listener or False, **self._backend.call
             )
-            call = self._converse(self._conversation)
+            call = self._backend.relay(self._conversation, self._send_answer)
         await until_first_ends(call, self._read(takes_audio=not file))
 
     async def _talk_to_agent(self, session: AsyncSession, file: Upload | None) -> None:
-        async def send(chunk: Chunk) -> None:
-            while self._problems:
-                await self._send("refused", message=str(self._problems.pop(0)))
-            await self._send_chunk(chunk, heard=words_of(chunk.heard))
-
         if not (assistant := (backend := self._backend).assistant):
             raise InvalidInput("this gateway has no agent")
         options = AgentOptions(id=backend.call_id, timeout=assistant.timeout)
         audio, rate = self._audio(file, TIME_TO_ANSWER)
         loop = session.agent_loop(assistant.agent, audio, rate, options, self)
-        await until_first_ends(backend.run_agent(loop, send), self._read(takes_audio=not file))
+        call = backend.run_agent(loop, self._send_answer)
+        await until_first_ends(call, self._read(takes_audio=not file))
 
     def _audio(self, file: Upload | None, pause: float) -> tuple[AsyncIterator[Any], int | None]:
         """The call's audio, and its rate. `pause` is seconds of silence after a file."""
@@ -195,15 +191,14 @@ class _LiveCall(Observer):
         await file.check_duration(self._backend.settings.max_duration)
         clock, seconds = asyncio.get_running_loop().time, await file.duration()
         await self._send("ready", seconds=seconds and seconds + pause)
-        start, sent, warnings, told = clock(), 0, outcome.get().warnings, 0
-        recording = Recording(file, on_warning=warnings.append)
+        start, sent = clock(), 0
+        recording = Recording(file, on_warning=outcome.get().warnings.append)
         async with contextlib.aclosing(_frames(recording, pause)) as frames:
             async for frame in frames:
                 await asyncio.sleep(start + sent / FRAME_RATE - clock())
                 sent += 1
                 yield frame
-                for warning in warning_events(warnings[told:]):
-                    told += 1
+                for warning in new_warnings():
                     await self._socket.send_json(warning)
 
     async def _transcribe(
@@ -215,14 +210,13 @@ class _LiveCall(Observer):
                 index = chunk and chunk.index
                 await self._send("frame", index=index, seconds=seconds, heard=words_of(events))
 
-    async def _converse(self, call: AsyncCall) -> None:
-        async with call:
-            with self._backend.recording() as recording:
-                async for chunk in call:
-                    recording.add(chunk)
-                    typed = self._unsaid[0].state if self._unsaid else None  # of the oldest text
-                    self._unsaid = [one for one in self._unsaid if not one.is_over]
-                    await self._send_chunk(chunk, heard=words_of(chunk.heard), typed=typed)
+    async def _send_answer(self, chunk: Chunk) -> None:
+        """A chunk of a conversation, with a duplex model or with an agent."""
+        while self._problems:
+            await self._send("refused", message=str(self._problems.pop(0)))
+        typed = self._unsaid[0].state if self._unsaid else None  # of the oldest text
+        self._unsaid = [one for one in self._unsaid if not one.is_over]
+        await self._send_chunk(chunk, heard=words_of(chunk.heard), typed=typed)
 
     async def _speak(self, session: AsyncSession, text: str) -> None:
         chunks = session.speak(text, bulk=False, **self._backend.call)

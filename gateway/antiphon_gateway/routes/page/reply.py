@@ -1,13 +1,11 @@
 """Tells when a model has had its say, so that a call that is ending can wait for that."""
 
-import numpy as np
-
 from antiphon import Chunk
 from antiphon.frames import FRAME_RATE
+from antiphon_gateway.lines import is_speech
 
 TIME_TO_ANSWER = 8.0  # seconds
 _LONGEST_PAUSE = 1.5  # seconds, within a reply
-_AUDIBLE = 0.005  # RMS
 
 
 class ReplyWatch:
@@ -16,7 +14,7 @@ class ReplyWatch:
 
     def note(self, chunk: Chunk) -> None:
         self._now = (chunk.index + 1) / FRAME_RATE
-        if chunk.text or np.sqrt(np.mean(chunk.audio**2)) > _AUDIBLE:
+        if is_speech(chunk):
             self._model_at = self._now
         if chunk.caller_is_talking:
             self._caller_at = self._now

@@ -3,7 +3,6 @@
 from aiohttp import web
 
 from antiphon import Error
-from antiphon_gateway.access import parameters_of
 from antiphon_gateway.backend import Backend
 from antiphon_gateway.routes.realtime.events import Outbox
 from antiphon_gateway.routes.realtime.session import RealtimeSession
@@ -16,7 +15,7 @@ async def realtime(request: web.Request, backend: Backend) -> web.StreamResponse
     outbox = Outbox(socket := Socket(["realtime"], _LARGEST_EVENT))
 
     async def serve() -> None:
-        session = await RealtimeSession.create(backend, outbox, parameters_of(request))
+        session = await RealtimeSession.create(backend, outbox)
         await session.run(socket.messages())
 
     async def report(error: Error) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from antiphon import AgentCall, Chunk, Error, Marker, TurnEnd, TurnRule, Word
@@ -12,15 +12,14 @@ from antiphon.agents.observer import Observer
 from antiphon.audio.output import OutputFormat
 from antiphon.frames import Samples
 from antiphon.results import Event
+from antiphon.tasks import until_first_ends
 from antiphon_gateway.errors import for_caller
 from antiphon_gateway.routes.realtime.agent_responses import AgentResponses
 from antiphon_gateway.routes.realtime.events import Outbox, unsupported
 from antiphon_gateway.routes.realtime.feed import END_CALL, CallerFrame, DeferredAction, Feed
-from antiphon_gateway.routes.realtime.items import Items
 from antiphon_gateway.routes.realtime.plan import Plan
 from antiphon_gateway.routes.realtime.responses import Request
 from antiphon_gateway.routes.realtime.turns import CallerTurns
-from antiphon_gateway.sockets import until_first_ends
 
 _SETTLING = 0.5  # seconds that an agent waits before its greeting, for the client's settings
 
@@ -28,28 +27,16 @@ _SETTLING = 0.5  # seconds that an agent waits before its greeting, for the clie
 class AgentConversation(Observer):
     """With a chat model, or with nothing, the loop's agent only listens, and responses speak."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        feed: Feed,
-        outbox: Outbox,
-        turns: CallerTurns,
-        items: Items,
-        parameters: Mapping[str, str],
-    ) -> None:
+    def __init__(self, plan: Plan, feed: Feed, outbox: Outbox, turns: CallerTurns) -> None:
         self._plan, self._feed, self._outbox, self._turns = plan, feed, outbox, turns
-        assistant = plan.backend.assistant
+        backend, assistant = plan.backend, plan.backend.assistant
         own = self._own_agent = assistant if assistant and not assistant.chat else None
         self._first: CallerFrame | DeferredAction | None = None
         self._is_running = False
-        self._options = AgentOptions(
-            id=plan.backend.call_id, parameters=parameters, timeout=own.timeout if own else math.inf
-        )
-        agent = own.agent if own else _listen
-        self._loop = plan.backend.services.agent_loop(
-            agent, self._line(), None, self._options, self
-        )
-        self.responses = AgentResponses(outbox, items, assistant, self._loop)
+        agent, timeout = (own.agent, own.timeout) if own else (_listen, math.inf)
+        self._options = AgentOptions(id=backend.call_id, parameters=backend.query, timeout=timeout)
+        self._loop = backend.services.agent_loop(agent, self._line(), None, self._options, self)
+        self.responses = AgentResponses(outbox, turns.items, assistant, self._loop)
         self._follow(plan)
 
     async def reconfigure(self, plan: Plan) -> None:

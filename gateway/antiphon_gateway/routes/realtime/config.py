@@ -6,7 +6,8 @@ from typing import Any, Self
 from antiphon import SAMPLE_RATE, TurnRule
 from antiphon.audio.samples import Encoding
 from antiphon.transport.routing import LmInfo
-from antiphon_gateway.routes.realtime.events import Json, Refusal, field, number_field, unsupported
+from antiphon_gateway.errors import Refusal
+from antiphon_gateway.routes.realtime.events import Json, field, number_field, unsupported
 from antiphon_gateway.routes.realtime.output import Output
 
 ENCODINGS: dict[str, Encoding] = {

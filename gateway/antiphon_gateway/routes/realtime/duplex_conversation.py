@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -11,14 +10,13 @@ import numpy as np
 
 from antiphon import FRAME_RATE, FRAME_SAMPLES, AsyncCall, Chunk, Idle
 from antiphon.audio.output import OutputFormat
-from antiphon.calls.feeder import STALL
+from antiphon.calls.pace import Pace
 from antiphon.frames import Samples, frames_covering
 from antiphon_gateway.lines import SPEECH_GAP, is_speech
 from antiphon_gateway.recording import CallRecording
 from antiphon_gateway.routes.realtime.duplex_responses import PATIENCE, DuplexResponses
 from antiphon_gateway.routes.realtime.events import Outbox, unsupported
 from antiphon_gateway.routes.realtime.feed import END_CALL, CallerFrame, DeferredAction, Feed
-from antiphon_gateway.routes.realtime.items import Items
 from antiphon_gateway.routes.realtime.listening import Listening
 from antiphon_gateway.routes.realtime.plan import Plan
 from antiphon_gateway.routes.realtime.suppression import Suppression
@@ -27,44 +25,16 @@ from antiphon_gateway.routes.realtime.turns import CallerTurns
 _SILENCE = np.zeros(FRAME_SAMPLES, np.float32)
 _QUIET_FRAMES = PATIENCE + SPEECH_GAP  # of silence on both sides, after which none is supplied
 _LONGEST_MONOLOGUE = frames_covering(60)  # to a client that sends nothing
-_LONGEST_BLOCK = 2.0  # seconds of audio that a live client may send at a time
 _MAX_IN_FLIGHT = 128  # frames and actions
 _RECENT_TALK = 6  # frames within which a cancel is taken for the answer to it
-
-
-class _Pace:
-    """Says when a client's audio is overdue, so that a frame of silence takes its place."""
-
-    def __init__(self) -> None:
-        self.supplied = 0  # frames of silence in a row
-        self._played_by = time.monotonic()  # when the audio so far would end, if played live
-        self._grace = STALL
-
-    @property
-    def silence_at(self) -> float:
-        return self._played_by + self._grace
-
-    def count_frame(self, is_supplied: bool) -> None:
-        now, frame = time.monotonic(), 1 / FRAME_RATE
-        start = min(max(self._played_by, now - frame * is_supplied), now + _LONGEST_BLOCK)
-        self._played_by = start + frame
-        self.supplied, self._grace = (self.supplied + 1, 0) if is_supplied else (0, STALL)
-
-    def hurry(self, is_audio_over: bool) -> None:
-        """The client is waiting for an answer, however far ahead it has sent its audio."""
-        self.supplied, self._played_by = 0, time.monotonic()
-        if is_audio_over:
-            self._grace = 0
 
 
 class DuplexConversation:
     """Runs one call after another, as an idle timeout or a finished translation ends one."""
 
-    def __init__(
-        self, plan: Plan, feed: Feed, outbox: Outbox, turns: CallerTurns, items: Items
-    ) -> None:
+    def __init__(self, plan: Plan, feed: Feed, outbox: Outbox, turns: CallerTurns) -> None:
         self._plan, self._feed, self._outbox = plan, feed, outbox
-        self._turns, self.responses = turns, DuplexResponses(outbox, items)
+        self._turns, self.responses = turns, DuplexResponses(outbox, turns.items)
         self.responses.format = OutputFormat(encoding=plan.config.output_encoding)
         # The actions, and the end of each unanswered frame, in seconds of the client's audio.
         self._in_flight: deque[float | DeferredAction] = deque()
@@ -159,7 +129,7 @@ class DuplexConversation:
 
         The model speaks only while it hears, but a client may send nothing until it has an answer.
         """
-        pace, seconds = _Pace(), self._seconds
+        pace, seconds = Pace(cushion=1 / FRAME_RATE, longest_block=2), self._seconds
         while item != END_CALL:
             if isinstance(item, DeferredAction):
                 self._in_flight.append(item)
@@ -181,12 +151,12 @@ class DuplexConversation:
                 if self._suppression:
                     self._suppression.unmute_if_over()
                 yield item.samples if item else _SILENCE
-            item = await self._next_item(pace.silence_at)
+            item = await self._next_item(pace.until_stalled)
         if not self._frames_sent:
             yield _SILENCE  # as a call with no audio at all is an error
 
-    async def _next_item(self, silence_at: float) -> CallerFrame | DeferredAction | None:
-        """None stands for a frame of silence."""
+    async def _next_item(self, patience: float) -> CallerFrame | DeferredAction | None:
+        """None stands for a frame of silence, which is due in `patience` seconds."""
         if len(self._in_flight) > _MAX_IN_FLIGHT:  # actions, which only frames can bring back
             return None
         if not self._feed.empty():
@@ -194,6 +164,6 @@ class DuplexConversation:
         is_quiet = self._frames_sent - self._last_activity >= _QUIET_FRAMES
         may_rest = is_quiet and not self.responses.is_awaited
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if may_rest else silence_at - time.monotonic()):
+            async with asyncio.timeout(None if may_rest else patience):
                 return await self._feed.get()
         return None

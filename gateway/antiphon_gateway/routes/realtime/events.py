@@ -1,11 +1,12 @@
 """The events that the server sends, and the reading of those that a client sends."""
 
-import asyncio
 import os
 from collections import deque
 from typing import Any, TypeAlias, TypeVar
 
-from antiphon import Error, InvalidInput
+from antiphon import Error
+from antiphon.tasks import Changes
+from antiphon_gateway.errors import Refusal
 from antiphon_gateway.routes.openai import describe_error
 from antiphon_gateway.sockets import Socket
 
@@ -15,33 +16,22 @@ Value = TypeVar("Value")
 _TYPE_NAMES = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
 
-class Refusal(InvalidInput):
-    """An event that is not acted on. The session goes on. Clients tell the cause by its `code`."""
-
-    def __init__(self, message: str, code: str = "invalid_value", param: str | None = None) -> None:
-        super().__init__(message)
-        self.code, self.param = code, param
-
-
 class Outbox:
     """Collects events and sends them in order, so that changes of state need never await."""
 
     def __init__(self, socket: Socket) -> None:
         self._socket = socket
         self._events: deque[Json] = deque()
-        self._has_events = asyncio.Event()
+        self._changes = Changes()
 
     def add(self, type: str, **fields: Any) -> None:
         self._events.append({"type": type, "event_id": new_id("event")} | fields)
-        self._has_events.set()
+        self._changes.notify()
 
     def error(self, error: Error, event_id: object = None) -> None:
         """`event_id` is that of the client's event that caused it."""
-        details = describe_error(error)
-        details["event_id"] = event_id if isinstance(event_id, str) else None
-        if isinstance(error, Refusal):
-            details |= {"code": error.code, "param": error.param}
-        self.add("error", error=details)
+        cause = {"event_id": event_id if isinstance(event_id, str) else None}
+        self.add("error", error=describe_error(error) | cause)
 
     async def flush(self) -> None:
         while self._events:
@@ -50,8 +40,7 @@ class Outbox:
     async def keep_flushing(self) -> None:
         """For events that follow neither an event of the client's nor a frame of the model's."""
         while True:
-            await self._has_events.wait()
-            self._has_events.clear()
+            await self._changes.until(lambda: self._events)
             await self.flush()
 
 

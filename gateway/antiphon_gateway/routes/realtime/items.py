@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
+from antiphon_gateway.errors import Refusal
 from antiphon_gateway.routes.realtime.events import (
     Json,
     Outbox,
-    Refusal,
     field,
     new_id,
     unsupported,

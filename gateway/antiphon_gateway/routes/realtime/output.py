@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from antiphon_gateway.routes.realtime.events import Json, Refusal, field, unsupported
+from antiphon_gateway.errors import Refusal
+from antiphon_gateway.routes.realtime.events import Json, field, unsupported
 
 NEEDS_CHAT = "this takes a chat model, and the gateway has none"
 HOW_TO_SAY = "to have a text said, send it as an assistant message, and then `response.create`"

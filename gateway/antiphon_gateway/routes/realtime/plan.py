@@ -9,9 +9,10 @@ from antiphon.transport.routing import LmInfo, is_named
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE
 from antiphon_gateway.agents.chat_model import ChatModel
 from antiphon_gateway.backend import Backend, voices_of
+from antiphon_gateway.errors import Refusal
 from antiphon_gateway.routes.openai import voice_for
 from antiphon_gateway.routes.realtime.config import Config
-from antiphon_gateway.routes.realtime.events import Refusal, unsupported
+from antiphon_gateway.routes.realtime.events import unsupported
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ async def make_plan(backend: Backend, config: Config) -> Plan:
     translates = name and any(is_named(lm, name) and lm.HasField("translation") for lm in models)
     waits = config.turn_detection and not config.turn_detection.responds
     if (backend.assistant or waits) and not translates:
-        plan = await _plan_agent_loop(backend, config, _known(config.transcriber, transcribers))
+        plan = await _plan_agent_loop(backend, config, transcribers)
     elif waits:
         raise unsupported("a translation is never asked for", "create_response")
     else:
@@ -66,11 +67,11 @@ async def make_plan(backend: Backend, config: Config) -> Plan:
     return plan
 
 
-async def _plan_agent_loop(backend: Backend, config: Config, listener: str | None) -> Plan:
+async def _plan_agent_loop(backend: Backend, config: Config, transcribers: list[LmInfo]) -> Plan:
     lack = "no speech-to-text model is served, which it takes to find the caller's turns"
-    if not any(model.HasField("transcription") for model in await backend.services.models()):
+    if not transcribers:
         raise unsupported(lack, "session" if backend.assistant else "create_response")
-    stt = await backend.services.find_model("transcribe", listener)
+    stt = await backend.services.find_model("transcribe", _known(config.transcriber, transcribers))
     if not config.output.is_spoken:
         return Plan(config, backend, stt, stt, uses_agent_loop=True)
     speaker, voice = await agents_voice(backend, config.voice)

@@ -1,8 +1,9 @@
 """Reads a client's items and its requests for responses, and refuses what nobody could act on."""
 
 from antiphon.options import checked_injection
+from antiphon_gateway.errors import Refusal
 from antiphon_gateway.routes.realtime.config import Config
-from antiphon_gateway.routes.realtime.events import Json, Refusal, field, unsupported
+from antiphon_gateway.routes.realtime.events import Json, field, unsupported
 from antiphon_gateway.routes.realtime.items import Items, parse_item, text_of
 from antiphon_gateway.routes.realtime.output import HOW_TO_SAY, NEEDS_CHAT
 from antiphon_gateway.routes.realtime.responses import Request

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from antiphon.audio.output import OutputFormat
 from antiphon_gateway.agents.chat_model import ToolCall
-from antiphon_gateway.routes.realtime.events import Json, Outbox, Refusal
+from antiphon_gateway.errors import Refusal
+from antiphon_gateway.routes.realtime.events import Json, Outbox
 from antiphon_gateway.routes.realtime.items import Items
 from antiphon_gateway.routes.realtime.output import Output
 from antiphon_gateway.routes.realtime.response import Response

@@ -2,15 +2,15 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Self, TypeAlias
 
 from antiphon import FRAME_RATE, InvalidInput, Mismatch
-from antiphon.agents.changes import Changes
 from antiphon.frames import Samples
+from antiphon.tasks import Changes, until_first_ends
 from antiphon_gateway.backend import Backend
-from antiphon_gateway.errors import for_caller
+from antiphon_gateway.errors import Refusal, for_caller
 from antiphon_gateway.intake import LARGEST_TEXT
 from antiphon_gateway.lines import LineReader
 from antiphon_gateway.routes.realtime.agent_conversation import AgentConversation
@@ -19,7 +19,6 @@ from antiphon_gateway.routes.realtime.duplex_conversation import DuplexConversat
 from antiphon_gateway.routes.realtime.events import (
     Json,
     Outbox,
-    Refusal,
     field,
     number_field,
     unsupported,
@@ -30,10 +29,11 @@ from antiphon_gateway.routes.realtime.plan import Plan, make_plan, usual_type
 from antiphon_gateway.routes.realtime.requests import read_item, read_request
 from antiphon_gateway.routes.realtime.transcription import Transcription
 from antiphon_gateway.routes.realtime.turns import CallerTurns
-from antiphon_gateway.sockets import json_object, until_first_ends
+from antiphon_gateway.sockets import json_object
 
 _Conversation: TypeAlias = AgentConversation | DuplexConversation
 
+_Mode: TypeAlias = _Conversation | Transcription
 _SHORTEST_COMMIT = 0.1  # seconds, as at OpenAI
 
 log = logging.getLogger(__name__)
@@ -42,25 +42,22 @@ log = logging.getLogger(__name__)
 class RealtimeSession:
     """One client's session. It takes no slot until there is audio, or a response is asked for."""
 
-    def __init__(
-        self, backend: Backend, outbox: Outbox, config: Config, parameters: Mapping[str, str]
-    ) -> None:
+    def __init__(self, backend: Backend, outbox: Outbox, config: Config) -> None:
         self._backend, self._outbox, self._config = backend, outbox, config
-        self._parameters = parameters
         self._plan: Plan | None = None
         self._items, self._reader, self._feed = Items(outbox), LineReader(), Feed(FEED_LENGTH)
         self._turns = CallerTurns(outbox, self._items)
-        self._mode: _Conversation | Transcription | None = None
+        self._mode: _Mode | None = None
         self._changes = Changes()  # of the mode
         self._has_input = False  # audio, or a request for a response
         self._buffer_start = 0.0  # seconds, at the last commit or clear
 
     @classmethod
-    async def create(cls, backend: Backend, outbox: Outbox, query: Mapping[str, str]) -> Self:
-        name, intent = backend.model_name, query.get("intent")
+    async def create(cls, backend: Backend, outbox: Outbox) -> Self:
+        name, intent = backend.model_name, backend.query.get("intent")
         kind = "transcription" if intent == "transcription" else await usual_type(backend, name)
         backend = replace(backend, model_name=None)
-        session = cls(backend, outbox, Config(kind, name), query)
+        session = cls(backend, outbox, Config(kind, name))
         with contextlib.suppress(InvalidInput):  # the client may yet choose among several models
             session._plan = await make_plan(backend, session._config)
         session._describe("session.created")
@@ -68,21 +65,18 @@ class RealtimeSession:
         return session
 
     async def run(self, messages: AsyncIterator[bytes | str]) -> None:
-        async def run_calls() -> None:
-            await self._changes.until(lambda: self._mode)
-            while (mode := self._mode) and await self._run_until_replaced(mode):
-                pass
+        await until_first_ends(self._read(messages), self._run_modes())
 
-        await until_first_ends(self._read(messages), run_calls())
+    async def _run_modes(self) -> None:
+        """Runs each mode until it is replaced. Returns if one ends, as when an agent hangs up."""
+        running = None
 
-    async def _run_until_replaced(self, mode: _Conversation | Transcription) -> bool:
-        """Returns False if the mode ends by itself, as when an agent hangs up."""
+        def is_replaced() -> bool:
+            return self._mode is not running
 
-        async def until_replaced() -> None:
-            await self._changes.until(lambda: self._mode is not mode)
-
-        await until_first_ends(mode.run(), until_replaced())
-        return self._mode is not mode
+        await self._changes.until(is_replaced)
+        while is_replaced() and (running := self._mode):
+            await until_first_ends(running.run(), self._changes.until(is_replaced))
 
     async def _read(self, messages: AsyncIterator[bytes | str]) -> None:
         await self._outbox.flush()
@@ -162,19 +156,13 @@ class RealtimeSession:
         if plan and plan.uses_agent_loop and plan.backend.assistant and not plan.chat:
             self._enter(plan)
 
-    async def _start(self) -> _Conversation | Transcription:
+    async def _start(self) -> _Mode:
         self._plan = self._plan or await make_plan(self._backend, self._config)
         self._has_input = True
         return self._mode or self._enter(self._plan)
 
-    def _enter(self, plan: Plan) -> _Conversation | Transcription:
-        parts = (plan, self._feed, self._outbox, self._turns)
-        if plan.config.type == "transcription":
-            self._mode = Transcription(*parts)
-        elif plan.uses_agent_loop:
-            self._mode = AgentConversation(*parts, self._items, self._parameters)
-        else:
-            self._mode = DuplexConversation(*parts, self._items)
+    def _enter(self, plan: Plan) -> _Mode:
+        self._mode = _mode_for(plan)(plan, self._feed, self._outbox, self._turns)
         self._changes.notify()
         return self._mode
 
@@ -215,7 +203,7 @@ class RealtimeSession:
         self._items.truncate(item_id, end)
 
 
-def _mode_for(plan: Plan) -> type:
+def _mode_for(plan: Plan) -> type[_Mode]:
     if plan.config.type == "transcription":
         return Transcription
     return AgentConversation if plan.uses_agent_loop else DuplexConversation

@@ -34,7 +34,7 @@ class CallerTurns:
     """
 
     def __init__(self, outbox: Outbox, items: Items) -> None:
-        self._outbox, self._items = outbox, items
+        self._outbox, self.items = outbox, items
         self._open: _Turn | None = None
         self._waiting: deque[_Turn] = deque()
         self._last_end = 0.0
@@ -61,10 +61,10 @@ class CallerTurns:
             self._transcription_event("delta", turn, delta=delta)
 
     def commit(self, time: float) -> None:
-        turn, previous_id = self._close(time), self._items.last_id
+        turn, previous_id = self._close(time), self.items.last_id
         self._buffer_event("committed", turn, previous_item_id=previous_id)
-        self._items.add(turn.item(None), previous_id)
-        self._items.finish(turn.item(None))
+        self.items.add(turn.item(None), previous_id)
+        self.items.finish(turn.item(None))
 
     def clear(self, time: float) -> None:
         self._close(time).is_cleared = True
@@ -74,7 +74,7 @@ class CallerTurns:
         """Gives the whole transcript of each turn that ended by this time."""
         for turn in self._take_waiting(until):
             usage = {"type": "duration", "seconds": round(turn.end - turn.start, 3)}
-            self._items.amend(turn.item(turn.transcript))
+            self.items.amend(turn.item(turn.transcript))
             self._transcription_event("completed", turn, transcript=turn.transcript, usage=usage)
 
     def give_up(self, error: Json | None) -> None:

@@ -1,16 +1,17 @@
 """`/twilio`: a telephone call, as Twilio's bidirectional Media Streams carry it."""
 
-import asyncio
 import logging
 from typing import Any
 
 from aiohttp import web
 
 from antiphon import Idle, InvalidInput
+from antiphon.tasks import time_limit
 from antiphon_gateway.access import token_of
 from antiphon_gateway.backend import Backend
+from antiphon_gateway.routes.realtime.events import field
 from antiphon_gateway.routes.twilio.account import check_signature
-from antiphon_gateway.routes.twilio.call import TwilioCall, object_in
+from antiphon_gateway.routes.twilio.call import TwilioCall
 from antiphon_gateway.sockets import Socket, json_object
 
 START_TIMEOUT = 10.0  # seconds; until `start` brings the token, the caller may be anyone
@@ -27,12 +28,12 @@ async def media_stream(request: web.Request, backend: Backend) -> web.StreamResp
 
     async def serve() -> None:
         start = await _read_start(socket)
-        parameters = object_in(start, "customParameters")
+        parameters = field(start, "customParameters", dict, {})
         if not all(isinstance(value, str) for value in parameters.values()):
             raise InvalidInput("each custom parameter must be a string")
         backend.account.sign_in(parameters.pop("token", "") or token_of(request))
         backend.account.begin_call()
-        if object_in(start, "mediaFormat").items() - _FORMAT.items():
+        if field(start, "mediaFormat", dict, {}).items() - _FORMAT.items():
             raise InvalidInput("the audio must be mono mu-law at 8,000 Hz")
         if not isinstance(start.get("streamSid"), str):
             raise InvalidInput("`start` must have a streamSid")
@@ -44,12 +45,9 @@ async def media_stream(request: web.Request, backend: Backend) -> web.StreamResp
 
 async def _read_start(socket: Socket) -> dict[str, Any]:
     events = (json_object(message) async for message in socket.messages())
-    try:
-        async with asyncio.timeout(START_TIMEOUT):
-            while (event := await anext(events)).get("event") == "connected":
-                pass
-    except TimeoutError:
-        raise Idle(f"no `start` came in {START_TIMEOUT:g} s") from None
+    async with time_limit(START_TIMEOUT, Idle(f"no `start` came in {START_TIMEOUT:g} s")):
+        while (event := await anext(events)).get("event") == "connected":
+            pass
     if event.get("event") != "start":
         raise InvalidInput("the stream must begin with `start`")
-    return {"streamSid": event.get("streamSid")} | object_in(event, "start")
+    return {"streamSid": event.get("streamSid")} | field(event, "start", dict, {})

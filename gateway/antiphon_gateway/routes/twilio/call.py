@@ -9,15 +9,17 @@ from antiphon import AgentCall, Chunk, InvalidInput, KeyPress
 from antiphon.agents.loop import AgentOptions
 from antiphon.agents.observer import Observer
 from antiphon.frames import Samples
+from antiphon.tasks import until_first_ends
 from antiphon.v1.lm_pb2 import MODEL_KIND_DIALOGUE
 from antiphon_gateway.agents.assistant import Assistant
 from antiphon_gateway.backend import Backend, voice_name
 from antiphon_gateway.errors import HungUp
 from antiphon_gateway.lines import LineReader
 from antiphon_gateway.outcomes import outcome
+from antiphon_gateway.routes.realtime.events import field
 from antiphon_gateway.routes.twilio.account import redirect_call
 from antiphon_gateway.routes.twilio.playback import Playback
-from antiphon_gateway.sockets import Socket, json_object, until_first_ends
+from antiphon_gateway.sockets import Socket, json_object
 
 _KEYS = tuple("0123456789*#ABCD")
 
@@ -48,10 +50,7 @@ class TwilioCall(Observer):
             call = session.stream(line, output_encoding="mulaw", **backend.call)
             if greeting := self._parameters.get("greeting"):
                 call.inject(greeting, interruptible=True)
-            with backend.recording() as recording:
-                async for chunk in call:
-                    recording.add(chunk)
-                    await self._play(chunk)
+            await backend.relay(call, self._play)
 
     async def _run_agent(self, assistant: Assistant) -> None:
         async def agent(call: AgentCall) -> None:
@@ -85,13 +84,14 @@ class TwilioCall(Observer):
                 outcome.get().answer(101)  # a normal end, even if the connection drops at once
                 raise HungUp
             if kind == "mark":
-                self._playback.played(object_in(event, "mark").get("name"))
+                self._playback.played(field(event, "mark", dict, {}).get("name"))
             elif kind == "dtmf":
-                if (key := object_in(event, "dtmf").get("digit")) not in _KEYS:
+                if (key := field(event, "dtmf", dict, {}).get("digit")) not in _KEYS:
                     raise InvalidInput("a `dtmf` message's digit must be a telephone's key")
                 yield KeyPress(key)
             elif (
-                kind == "media" and (media := object_in(event, "media")).get("track") != "outbound"
+                kind == "media"
+                and (media := field(event, "media", dict, {})).get("track") != "outbound"
             ):
                 for frame in chain.from_iterable(reader.read(media.get("payload"), "mulaw")):
                     yield frame
@@ -110,9 +110,3 @@ class TwilioCall(Observer):
     async def _send(self, messages: list[dict[str, Any]]) -> None:
         for message in messages:
             await self._socket.send_json(message | {"streamSid": self._start["streamSid"]})
-
-
-def object_in(message: dict[str, Any], name: str) -> dict[str, Any]:
-    if not isinstance(value := message.get(name, {}), dict):
-        raise InvalidInput(f"`{name}` must be an object")
-    return value

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from antiphon.errors import InvalidInput
 from antiphon.frames import Codes
+from antiphon.options import check_ranges
 from antiphon_lm.families.moshi.checkpoint.config import LmConfig
 from antiphon_runtime.scheduling.stepper import Array
 
@@ -30,9 +31,7 @@ class Controls:
     repetition_penalty_context: int = 64
 
     def check(self, model: str, config: LmConfig) -> None:
-        for name, (least, most) in _RANGES.items():
-            if not least <= (value := getattr(self, name)) <= most:
-                raise InvalidInput(f"{name} must be from {least} to {most}, not {value:g}")
+        check_ranges(self, _RANGES)
         if self.guidance != 1 and not config.has_guidance:
             raise InvalidInput(f"{model} has no guidance; Hibiki 1B and 2B do")
         if not config.kind.speaks and (self.pad_mult or self.repetition_penalty != 1):
