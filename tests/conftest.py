@@ -2,7 +2,6 @@ import contextlib
 import functools
 import gc
 import os
-import subprocess
 
 import pytest
 from hypothesis import settings
@@ -45,12 +44,6 @@ def web(running):
     """Gives the URL of a gateway before a model's services, started on first use."""
     with contextlib.ExitStack() as stack:
         yield functools.cache(lambda model: stack.enter_context(gateway(running(model)))[0])
-
-
-@pytest.fixture
-def unforked(monkeypatch):
-    """For tests that look at their own child processes."""
-    monkeypatch.setattr("antiphon.hosting.local.subprocess", subprocess)
 
 
 @pytest.fixture

@@ -70,6 +70,7 @@ for command in (
     bench.bench,
 ):
     app.command()(command)
+app.command(hidden=True)(info.identify_codecs)
 app.add_typer(keys.keys, name="keys")
 
 

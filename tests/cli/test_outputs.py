@@ -45,13 +45,9 @@ def test_a_full_disk_leaves_the_old_file_and_gives_one_error(running, tmp_path, 
     arguments, file = command_for(running, name)
     (tmp_path / file).write_bytes(OLD)
     limited = ["-c", "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (8, 8))\n"]
+    limited[1] += "sys.dont_write_bytecode = True\n"
     limited[1] += "from antiphon_cli.main import main; main()"
-    result = subprocess.run(
-        [ANTIPHON[0], "-B", *limited, *map(str, arguments)],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
+    result = forking.run([ANTIPHON[0], *limited, *map(str, arguments)], cwd=tmp_path, text=True)
     assert_fails(result, f"cannot write {file}")
     assert visible_files(tmp_path) == {file: OLD}
 

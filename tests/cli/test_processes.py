@@ -48,6 +48,18 @@ def started(*command, **options):
             process.kill()
 
 
+@contextlib.contextmanager
+def forked(*command, **options):
+    """As `started`, but sooner, for tests in which the group and the parent's id play no part."""
+    pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+    with forking.Popen(command, **pipes, **options) as process:
+        try:
+            wait_until(lambda: len(forking.started_by(process.pid)) == 2)
+            yield process, forking.started_by(process.pid)
+        finally:
+            process.kill()
+
+
 def has_ended(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
@@ -62,7 +74,7 @@ def wait_for_addresses(process):
 def test_serve_takes_its_flags_from_the_environment_and_listens_on_loopback():
     flags = {"MODEL": str(MOSHI), "CODEC_PORT": "0", "LM_PORT": "0", "SLOTS": "3"}
     environment = os.environ | {f"ANTIPHON_{name}": value for name, value in flags.items()}
-    with started(*ANTIPHON, "serve", env=environment) as (process, children):
+    with forked(*ANTIPHON, "serve", env=environment) as (process, children):
         session = Session(*wait_for_addresses(process), **GREEDY)
         assert_matches_case(session.stream(SPEECH))
         assert session.info().lm.slots.total == 3
@@ -119,14 +131,14 @@ def test_ctrl_c_stops_serve(warm):
 
 
 def test_killing_serve_takes_its_services_with_it():
-    with started(*ANTIPHON, "serve", "--model", MOSHI, *ANY_PORTS) as (process, children):
+    with forked(*ANTIPHON, "serve", "--model", MOSHI, *ANY_PORTS) as (process, children):
         wait_for_addresses(process)
         process.kill()
         wait_until(lambda: all(map(has_ended, children)))
 
 
 def test_serve_ends_when_either_service_dies():
-    with started(*ANTIPHON, "serve", "--model", MOSHI, *ANY_PORTS) as (process, children):
+    with forked(*ANTIPHON, "serve", "--model", MOSHI, *ANY_PORTS) as (process, children):
         wait_for_addresses(process)
         children[0].kill()
         assert process.wait() == 1
@@ -199,8 +211,8 @@ def test_a_busy_port_is_named(service):
     assert_fails(result, f"127.0.0.1:{port}", "already in use")
 
 
-def test_a_session_says_why_its_services_did_not_start(unforked, tmp_path):
-    others = psutil.Process().children()
+def test_a_session_says_why_its_services_did_not_start(tmp_path):
+    others = forking.started_by(os.getpid())
     with pytest.raises(StartupError, match="has no file"):
         next(Session(model=tmp_path).stream(SPEECH))
-    assert psutil.Process().children() == others
+    assert forking.started_by(os.getpid()) == others

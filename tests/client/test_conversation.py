@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ import torch
 from safetensors.numpy import load_file
 from sentencepiece import SentencePieceProcessor
 
+import forking
 from antiphon import AsyncSession, Busy, Codec, Error, Idle, InvalidInput, Session
 from antiphon.calls.pipeline import MAX_FRAMES_IN_FLIGHT
 from antiphon.transport.frame_stream import FrameStream
@@ -276,11 +278,11 @@ def test_an_idle_server_sleeps(servers):
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
-def test_a_session_runs_its_own_services_at_a_lower_precision(unforked, tmp_path, precision):
+def test_a_session_runs_its_own_services_at_a_lower_precision(tmp_path, precision):
     model = write_moshi(tmp_path)
-    others = set(psutil.Process().children())
+    others = set(forking.started_by(os.getpid()))
     with Session(model=model, precision=precision, seed=1) as session:
-        children = set(psutil.Process().children()) - others
+        children = set(forking.started_by(os.getpid())) - others
         info, chunks = session.info(), list(session.stream(SPEECH))
         assert tokens_of(session.stream(SPEECH)) == tokens_of(chunks)
     assert (info.lm.precision, info.codec.precision) == (precision, "float32")

@@ -23,7 +23,17 @@ _PREFERENCES = {
     "dom.events.testing.asyncClipboard": True,
 }
 _IS_NETWORK = re.compile(r"nosniff\)|t establish a connection")  # Firefox's own, not a script's
+# This list replaces Playwright's own.
+_UNWANTED_FEATURES = [
+    # The browser's own bars, which are pages too, and take most of a new window's time.
+    *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxAimPopup", "WebUIOmniboxPopup"),
+    "WebUIReloadButton",
+    # What would call other hosts.
+    *("AimEnabled", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints"),
+    *("HttpsUpgrades", "LensOverlay", "PreconnectToSearch"),
+]
 _FLAGS = [
+    f"--disable-features={','.join(_UNWANTED_FEATURES)}",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-quic",

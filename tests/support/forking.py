@@ -26,6 +26,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
+
 # None of these may start a thread, or read a variable that a test sets, as the hub's client does.
 _PRELOADED = [
     "antiphon_cli.main",
@@ -33,13 +35,16 @@ _PRELOADED = [
     "antiphon_codec.families.pocket.served",
     "antiphon_codec.service",
     "antiphon_gateway.server",
+    "antiphon_lm.families.kyutai_tts.served",
     "antiphon_lm.families.moshi.served",
     "antiphon_lm.families.pocket.served",
     "antiphon_lm.service",
+    "antiphon_runtime.serving.probes",
     "antiphon_runtime.serving.server",
     "av",
-    "inflect",
     "pyloudnorm",
+    "soundfile",
+    "soxr",
 ]
 # Variables that are read once, as Python or torch starts. A fork is too late to change them.
 _READ_AT_START = ("PYTHON", "OMP_")
@@ -50,11 +55,12 @@ _starting = threading.Lock()
 
 
 def install():
-    """Has `LocalServices` start forks."""
-    from antiphon.hosting import local
+    """Has `antiphon.hosting` start forks."""
+    from antiphon.hosting import local, models
 
     _environment.update(os.environ)
-    local.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": Popen})
+    forks = SimpleNamespace(**vars(subprocess) | {"Popen": Popen, "run": run})
+    local.subprocess = models.subprocess = forks
 
 
 class Popen(subprocess.Popen):
@@ -79,6 +85,7 @@ class Popen(subprocess.Popen):
             replies = server.makefile()
         self._close_pipe_fds(*pipes)
         self.pid, self._status = int(replies.readline()), Future()
+        Path(_address).with_name(f"{os.getpid()}-{self.pid}").touch()
         threading.Thread(target=self._await_status, args=(replies,), daemon=True).start()
 
     def _await_status(self, replies):
@@ -96,8 +103,8 @@ class Popen(subprocess.Popen):
             raise subprocess.TimeoutExpired(self.args, timeout) from None
 
 
-def run(command, input=None, timeout=None, **options):
-    """As `subprocess.run` with `capture_output`."""
+def run(command, input=None, timeout=None, capture_output=True, **options):
+    """As `subprocess.run`, but it always captures the output."""
     stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
     streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with Popen(command, **streams | options) as process:
@@ -106,6 +113,12 @@ def run(command, input=None, timeout=None, **options):
         finally:
             process.kill()
     return subprocess.CompletedProcess(command, process.returncode, *outputs)
+
+
+def started_by(pid):
+    """The live forks that a process has started, which stand for its children."""
+    forks = (int(file.name.split("-")[1]) for file in Path(_fork_server()).parent.glob(f"{pid}-*"))
+    return [psutil.Process(fork) for fork in sorted(forks) if psutil.pid_exists(fork)]
 
 
 def _can_fork(environment):
@@ -141,6 +154,9 @@ def _serve(listener):
     for module in _PRELOADED:
         with contextlib.suppress(ImportError):  # the GPU's tests run without the optional packages
             importlib.import_module(module)
+    with contextlib.suppress(ImportError), contextlib.redirect_stdout(None):
+        # Typer imports the rest of itself on first use.
+        importlib.import_module("antiphon_cli.main").app(["--version"], standalone_mode=False)
     install()
     gc.freeze()  # so that a fork's collector copies none of these pages
     gc.enable()
@@ -184,6 +200,7 @@ def _become(streams, arguments, folder, environment):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    tempfile.tempdir = None
     if any(argument.startswith("--slots") for argument in arguments):
         # Who gets in does not depend on the steps' costs then, so they need not be timed at length.
         sys.modules["antiphon_runtime.scheduling.costs"]._LONG_ENOUGH = 0

@@ -11,6 +11,7 @@ import re
 import shutil
 import socket
 import sys
+import tempfile
 import time
 import wave
 from dataclasses import dataclass
@@ -163,15 +164,17 @@ class Servers:
 def serve(model, only=("codec", "lm"), **flags):
     """The slots are fixed, so that who gets in does not depend on how busy this machine is."""
     flags = {name.replace("_", "-"): value for name, value in flags.items()}
-    local = LocalServices(
-        dict.fromkeys(only, {"model": model, "codec-port": 0, "lm-port": 0, "slots": 32} | flags)
-    )
+    flags = {"model": model, "codec-port": 0, "lm-port": 0, "slots": 32} | flags
+    # Services that share this folder take turns, and would wait for other tests' services.
+    folder = tempfile.TemporaryDirectory()
+    local = LocalServices(dict.fromkeys(only, flags), os.environ | {"TMPDIR": folder.name})
     try:
         addresses = local.addresses()
         metrics = local.addresses("metrics") if "metrics-port" in flags else {}
         yield Servers(addresses.get("codec"), addresses.get("lm"), local.processes, metrics)
     finally:
         local.stop()
+        folder.cleanup()
 
 
 @contextlib.contextmanager

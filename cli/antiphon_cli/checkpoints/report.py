@@ -34,6 +34,11 @@ def describe_checkpoint(settings: Settings) -> Report:
     } | halves
 
 
+def identify_codec(settings: Settings) -> Report:
+    model = find_family("codec", settings).import_model()(settings, device_to_describe("cpu"))
+    return dict(_describe_half(model, callers=1)["identity"])
+
+
 def _describe_half(model: ServedModel, callers: int) -> Report:
     """Reports on the codec or the LM. Its file is checked too, unless that needs a download."""
     facts = model.describe_checkpoint()

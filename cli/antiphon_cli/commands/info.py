@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -59,6 +60,15 @@ def info(
     else:
         for title, rows in report_rows(report).items():
             print_rows(title, rows)
+
+
+@server_options.with_overrides
+def identify_codecs(models: list[str], *, overrides: dict[str, Any]) -> None:
+    """Print what identifies each model's codec, for a parent that starts their services."""
+    from antiphon_cli.checkpoints.report import identify_codec
+
+    settings = Settings(precision="float32", device="cpu", overrides=Overrides(**overrides))
+    print(json.dumps([identify_codec(replace(settings, model=model)) for model in models]))
 
 
 def _describe_services(codec: str | None, lm: str | None, as_json: bool) -> None:

@@ -3,7 +3,6 @@
 import json
 import subprocess
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from antiphon.errors import StartupError
 from antiphon.hosting.local import LocalServices, antiphon_command
@@ -15,8 +14,7 @@ def plan_services(models: Sequence[str]) -> dict[str, str]:
     """The model of each service that they need, by its name: "codec", "codec 2", "lm", "lm 2"..."""
     codecs = list(models)
     if len(models) > 1:
-        with ThreadPoolExecutor() as pool:
-            identities = list(pool.map(_codec_of, models))
+        identities = _identify_codecs(models)
         codecs = [
             model
             for place, model in enumerate(models)
@@ -44,10 +42,10 @@ def launch(models: Sequence[str], precision: str | None, services: list[str]) ->
     return LocalServices.on_loopback(flags)
 
 
-def _codec_of(model: str) -> CodecIdentity:
+def _identify_codecs(models: Sequence[str]) -> list[CodecIdentity]:
     """Asks another process, since this one must not import torch."""
-    command = [*antiphon_command(), "info", f"--model={model}", "--device=cpu", "--json"]
+    command = [*antiphon_command(), "identify-codecs", "--", *map(str, models)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         raise StartupError(done.stderr.strip().rpartition("antiphon: error: ")[2])
-    return CodecIdentity(**json.loads(done.stdout)["codec"]["identity"])
+    return [CodecIdentity(**identity) for identity in json.loads(done.stdout)]
