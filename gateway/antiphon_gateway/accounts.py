@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from antiphon import Error
-from antiphon.calls.tenant import Tenant
+from antiphon.calls.tenant import Tenant, is_counted
 from antiphon.transport.routing import LmInfo
 from antiphon_gateway.call_counts import SharedCallCounts
 from antiphon_gateway.errors import Forbidden, Unauthorized
@@ -91,6 +91,8 @@ class Account(Tenant):
         self._supplied += seconds
 
     def count(self, model: str, heard: float = 0, spoken: float = 0) -> None:
+        if not is_counted.get():
+            return
         self._discounted[model] += (free := min(heard, self._supplied - self._discounted[model]))
         for direction, seconds in (("in", heard - free), ("out", spoken)):
             if seconds > 0:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from antiphon import SAMPLE_RATE, AsyncSession, Idle, Marker, Word
-from antiphon.calls.tenant import Uncounted, current_tenant
+from antiphon.calls.tenant import is_counted
 from antiphon.frames import Samples
 from antiphon.results import Event, Heard, retimed
 
@@ -54,7 +54,7 @@ async def _hear_again(
     session: AsyncSession, audio: Samples, rate: float, options: dict[str, Any]
 ) -> list[Event]:
     """In a task of its own, where the audio does not count as usage a second time."""
-    current_tenant.set(Uncounted(current_tenant.get()))
+    is_counted.set(False)
     events = session.transcribe(audio, rate, bulk=False, **options)
     return [event async for event in events] if len(audio) else []
 

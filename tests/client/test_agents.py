@@ -370,7 +370,11 @@ async def test_killing_either_model_loses_no_turn_and_a_full_server_refuses(runn
             await asyncio.gather(restart, caller.send(spoken("four one five")))
             await caller.hear("three")
             await replace(first_tts, "demo-tts", ports[1])
-            await caller.send(quiet(5), spoken("nine"))
+            killed = len(caller.chunks)
+            await caller.hear("five")
+            # The line is silent until the speech resumes, which may be in the middle of a word.
+            caller.chunks[killed:] = [one for one in caller.chunks[killed:] if one.audio.any()]
+            await caller.send(quiet(2), spoken("nine"))
             await caller.hang_up()
     assert agent.turns == ["three one four one five", "nine"]
     assert digits_in(caller.audio, stt) == "three one four one five nine"

@@ -20,6 +20,7 @@ from antiphon_runtime.checkpoint.manifest import Manifest
 from antiphon_runtime.checkpoint.mimi.tensors import identify_mimi
 from antiphon_runtime.devices.memory_plan import Needs
 from antiphon_runtime.devices.placement import Placement
+from antiphon_runtime.scheduling.engine import Engine
 from antiphon_runtime.serving.family import Family
 from antiphon_runtime.serving.frame_streams import FrameHandler, parse_codes, serve_frames
 from antiphon_runtime.serving.served_model import ServedModel
@@ -27,10 +28,10 @@ from antiphon_runtime.serving.served_model import ServedModel
 CODEBOOKS, CODEBOOK_SIZE = 8, 64
 
 
-class EchoEngine:
+class EchoEngine(Engine):
     """Answers each frame with the one before it."""
 
-    bulk_frames = 1
+    bulk_frames = window_frames = 1
 
     def __init__(self, slots):
         self.slots = slots
@@ -39,8 +40,8 @@ class EchoEngine:
     def reset(self, slot, options):
         self._last[slot] = 0
 
-    def self_test(self, slot):
-        self.reset(slot, None)
+    def rehearse(self, slots, is_full):
+        return lambda: self.step(slots, np.zeros((len(slots), 1, CODEBOOKS), dtype=np.int64))
 
     def step(self, slots, frames):
         answers, self._last[slots] = self._last[slots], [frame for (frame,) in frames]

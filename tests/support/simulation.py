@@ -9,7 +9,7 @@ from antiphon.frames import FRAME_SECONDS
 from antiphon.transport.priority import Priority
 from antiphon_runtime.scheduling import admission, slot_pool
 from antiphon_runtime.scheduling.costs import StepCosts
-from antiphon_runtime.scheduling.engine import Rehearsing
+from antiphon_runtime.scheduling.engine import Engine
 from antiphon_runtime.scheduling.live_traffic import LiveTraffic
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 
@@ -40,7 +40,7 @@ class Caller:
     delays: list = field(default_factory=list)
 
 
-class Replica(Rehearsing):
+class Replica(Engine):
     """One pool and its engine. `slowdown` is a noisy host's."""
 
     window_frames = 50

@@ -120,7 +120,7 @@ class Decoding(_CodecBatch[Output | None]):
             await self._decode(list(map(code_rows, channels)), writer, job)
         self.finished.append((str(job.output.path) if job.output else "-", channels.shape[1]))
 
-    async def _decode(self, channels: list[Codes], writer: AudioSink, job: Job[Any]) -> None:
+    async def _decode(self, channels: list[Codes], write: AudioSink, job: Job[Any]) -> None:
         """All but the last channel wait on disk, as they may not all get a slot at once."""
         with tempfile.TemporaryFile() as earlier:
             for codes in channels[:-1]:
@@ -134,5 +134,5 @@ class Decoding(_CodecBatch[Output | None]):
                     for channel in range(len(channels) - 1):
                         earlier.seek((channel * length + index) * frame.nbytes)
                         sides.append(np.frombuffer(earlier.read(frame.nbytes), frame.dtype))
-                    writer.write(np.column_stack([*sides, frame]))
+                    write(np.column_stack([*sides, frame]))
                     job.on_progress((index := index + 1) / FRAME_RATE)

@@ -117,7 +117,7 @@ def say(
             if captions:
                 captions.add(chunk)
             for sink in sinks:
-                sink.write(chunk.audio)
+                sink(chunk.audio)
             if chunk.index == 0 and origin and is_live(origin):
                 save_on_interrupt(stack)
 

@@ -96,7 +96,7 @@ def talk(
             text_stream.write(_json_line(chunk) if as_json else printable(chunk.text))
             text_stream.flush()
             for sink in sinks:
-                sink.write(chunk.audio)
+                sink(chunk.audio)
             if chunk.index == 0 and (audio is None or is_live(audio)):
                 save_on_interrupt(stack)
     if not sinks and not as_json:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, TypeAlias
 
 from antiphon.atomic_files import atomic_file, is_stream
 from antiphon.audio.encoding import to_pcm16, wav_header
@@ -22,9 +22,7 @@ FORMATS = {
     ".opus": ("OGG", "OPUS"),
 }
 
-
-class AudioSink(Protocol):
-    def write(self, samples: Samples) -> None: ...
+AudioSink: TypeAlias = Callable[[Samples], None]
 
 
 @contextlib.contextmanager
@@ -34,7 +32,7 @@ def open_writer(target: str, channels: int = 1) -> Iterator[AudioSink]:
     A file is replaced only if the block succeeds, and audio came.
     """
     if target == "-":
-        yield _PipeWriter(sys.stdout.buffer, channels)
+        yield _pipe_writer(sys.stdout.buffer, channels)
         return
     if not is_stream(path := Path(target)) and path.suffix.lower() not in FORMATS:
         raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(FORMATS)}")
@@ -46,10 +44,10 @@ def open_writer(target: str, channels: int = 1) -> Iterator[AudioSink]:
 def writer_on(file: IO[bytes], path: Path, channels: int) -> Iterator[AudioSink]:
     """For a file that is open. With several channels, it takes [samples, channels]."""
     if is_stream(path):
-        yield _PipeWriter(file, channels)
+        yield _pipe_writer(file, channels)
         return
     with contextlib.closing(_FileWriter(file, channels, *FORMATS[path.suffix.lower()])) as writer:
-        yield writer
+        yield writer.write
         if not writer.samples:
             raise InvalidInput(f"there is no audio to write to {path}")
 
@@ -95,14 +93,12 @@ class _DeferredErrors:
         return len(data)
 
 
-class _PipeWriter:
+def _pipe_writer(pipe: IO[bytes], channels: int) -> AudioSink:
     """Writes a WAV file of unknown length."""
+    header = iter([wav_header(channels=channels)])
 
-    def __init__(self, pipe: IO[bytes], channels: int) -> None:
-        self._pipe = pipe
-        self._header = wav_header(channels=channels)
+    def write(samples: Samples) -> None:
+        pipe.write(next(header, b"") + to_pcm16(samples))
+        pipe.flush()
 
-    def write(self, samples: Samples) -> None:
-        self._pipe.write(self._header + to_pcm16(samples))
-        self._pipe.flush()
-        self._header = b""
+    return write

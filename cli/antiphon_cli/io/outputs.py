@@ -22,8 +22,8 @@ def check_output(output: str | Path | None, *others: str | Path | None) -> None:
 def open_sinks(stack: contextlib.ExitStack, output: str | None, play: bool) -> list[AudioSink]:
     if output == STANDARD_STREAM and sys.stdout.isatty():
         raise InvalidInput("standard output is a terminal; redirect it, or name a file")
-    sinks: list[AudioSink] = [stack.enter_context(open_writer(output))] if output else []
-    return [*sinks, stack.enter_context(Speaker())] if play else sinks
+    sinks = [stack.enter_context(open_writer(output))] if output else []
+    return [*sinks, stack.enter_context(Speaker()).write] if play else sinks
 
 
 def save_on_interrupt(stack: contextlib.ExitStack) -> None:

@@ -15,7 +15,7 @@ from antiphon.audio.output import OutputFormat
 from antiphon.calls.context import CallContext
 from antiphon.calls.needs import voice_need
 from antiphon.calls.speech_call import speak
-from antiphon.calls.tenant import Uncounted, current_tenant
+from antiphon.calls.tenant import is_counted
 from antiphon.errors import Busy, Idle, InvalidInput, Unavailable
 from antiphon.results import Chunk
 from antiphon.tasks import Changes, until_first_ends
@@ -57,7 +57,7 @@ class Voice:
             self._changes.notify()
 
     async def run(self, reserves_slot: bool) -> None:
-        current_tenant.set(Uncounted(current_tenant.get()))  # as only what is played counts
+        is_counted.set(False)  # as only what is played counts
         await self._changes.until(lambda: reserves_slot or self._playback.to_make)
         give_up_at, patience = math.inf, (await self._context.codec()).resume_timeout
         while True:

@@ -20,21 +20,10 @@ class Tenant:
         """Takes seconds of audio that a model was given, or has given."""
 
 
-class Uncounted(Tenant):
-    """Another tenant, for calls whose audio is counted in another way."""
-
-    def __init__(self, tenant: Tenant) -> None:
-        self.name, self._tenant = tenant.name, tenant
-
-    def may_use(self, model: LmInfo) -> bool:
-        return self._tenant.may_use(model)
-
-    def check_model(self, model: LmInfo) -> None:
-        self._tenant.check_model(model)
-
-
 _THIS_PROCESS = Tenant()
 current_tenant: ContextVar[Tenant] = ContextVar("current_tenant", default=_THIS_PROCESS)
+# False in a task whose audio the tenant counts in another way.
+is_counted = ContextVar("is_counted", default=True)
 
 
 class InputMeter:

@@ -1,18 +1,22 @@
 """One direction of a codec as the batcher's engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from antiphon.frames import silent_frame
 from antiphon_codec.network.stacks import MAX_STEP_FRAMES, Stack
+from antiphon_runtime.scheduling.engine import Answer, Engine, Frame
 from antiphon_runtime.scheduling.stepper import Array, StepperFactory, pool_size
 
 
-class CodecEngine:
+class CodecEngine(Engine[Any, Frame, Answer]):
     """Holds the slots' state, and steps `run(state, rows, *inputs)`."""
 
     bulk_frames = MAX_STEP_FRAMES
+    _blank: Any = silent_frame()  # a frame for rehearsals
 
     def __init__(
         self, stack: Stack, run: Callable[..., Tensor], slots: int, stepper: StepperFactory
@@ -24,6 +28,10 @@ class CodecEngine:
 
     def reset(self, slot: int, options: object) -> None:
         self._state.reset(slot)
+
+    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
+        self._state.rehearse(slots, is_full)
+        return lambda: self.step(slots, [[self._blank]] * len(slots))
 
     def _warm_up(self, frame: Array, *others: Array) -> None:
         """Runs every shape of step on copies of a frame, the longest first."""

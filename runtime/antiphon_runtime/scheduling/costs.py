@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from antiphon.frames import FRAME_SECONDS
-from antiphon_runtime.scheduling.engine import Engine, Rehearsing
+from antiphon_runtime.scheduling.engine import Engine
 
 _TRIALS = 3  # of each size
 _LONG_ENOUGH = 0.025  # seconds; a step that takes this long shows what more rows cost
@@ -50,9 +50,6 @@ class StepCosts:
                     times.append(max(clock() - start, 1e-6))
             return statistics.median_low(times)
 
-        if not isinstance(engine, Rehearsing):
-            one = seconds(lambda: engine.self_test(0))
-            return cls(one / 2, one / 2)
         one = many = seconds(engine.rehearse([0], is_full=False))
         if one > FRAME_SECONDS:  # it is too slow for one stream, whatever more would cost
             return cls(0.75 * one, 0.25 * one)

@@ -3,14 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 Options = TypeVar("Options")
 Frame = TypeVar("Frame")
 Answer = TypeVar("Answer")
-_Options = TypeVar("_Options", contravariant=True)
-_Frame = TypeVar("_Frame", contravariant=True)
-_Answer = TypeVar("_Answer", covariant=True)
 
 # Work that a slot needs before its first frame, such as a prompt's prefill. Each call runs one
 # short chunk, and returns whether that was the last. The argument says whether the slot is alone
@@ -18,41 +15,32 @@ _Answer = TypeVar("_Answer", covariant=True)
 Preparation: TypeAlias = Callable[[bool], bool]
 
 
-class Engine(Protocol[_Options, _Frame, _Answer]):
+class Engine(ABC, Generic[Options, Frame, Answer]):
     """A model with the state of its slots. Only the batcher's thread calls it."""
 
-    @property
-    def slots(self) -> int: ...
+    slots: int
+    bulk_frames: int  # the limit on a step's total frames, when it takes several from each slot
+    window_frames: float  # after which a stream's steps get no slower
 
-    @property
-    def bulk_frames(self) -> int:
-        """The limit on a step's total frames, when it takes more than one from each slot."""
-
-    def reset(self, slot: int, options: _Options) -> Preparation | None:
+    @abstractmethod
+    def reset(self, slot: int, options: Options) -> Preparation | None:
         """Readies a slot for a new stream, leaving nothing of the last one."""
 
+    @abstractmethod
     def step(
-        self, slots: Sequence[int], frames: Sequence[Sequence[_Frame]]
-    ) -> Sequence[Sequence[_Answer]]:
+        self, slots: Sequence[int], frames: Sequence[Sequence[Frame]]
+    ) -> Sequence[Sequence[Answer]]:
         """Runs `frames[row]` in `slots[row]`, and returns an answer for each frame.
 
         The slots are in ascending order. Every row has the same number of frames, a power of two.
         """
-
-    def self_test(self, slot: int) -> None:
-        """Runs a known good step in a slot, and raises if the device fails it."""
-
-
-class Rehearsing(ABC):
-    """An engine whose steps can be timed at any size. Of any other, only `self_test` is timed."""
-
-    window_frames: float  # after which a stream's steps get no slower
 
     @abstractmethod
     def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
         """Readies the slots, with empty or full windows, and gives a known good step for them."""
 
     def self_test(self, slot: int) -> None:
+        """Raises if the device fails a known good step."""
         self.rehearse([slot], is_full=False)()
 
 

@@ -11,14 +11,13 @@ from antiphon.frames import Codes, Samples, silence
 from antiphon_codec.families.mimi.model import Mimi
 from antiphon_codec.network.engine import CodecEngine
 from antiphon_codec.network.stacks import StreamState
-from antiphon_runtime.scheduling.engine import Rehearsing
 from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.scheduling.stepper import StepperFactory, make_stepper
 
 _USUAL_CODEBOOKS = (8, 16)  # Moshi's and Hibiki 2B's; speech-to-text takes them all
 
 
-class EncoderEngine(CodecEngine, Rehearsing):
+class EncoderEngine(CodecEngine[Samples, Codes]):
     def __init__(self, mimi: Mimi, slots: int, stepper: StepperFactory = make_stepper) -> None:
         def encode(state: StreamState, rows: Rows, pcm: Tensor, depth: Tensor) -> Tensor:
             """`depth` is a dummy [rows, codebooks], since graphs are chosen by shape."""
@@ -38,9 +37,8 @@ class EncoderEngine(CodecEngine, Rehearsing):
         self._codebooks[slot] = options
 
     def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
-        self._state.rehearse(slots, is_full)
         self._codebooks[slots] = min(_USUAL_CODEBOOKS[-1], self._depths[-1])
-        return lambda: self.step(slots, [list(silence(1))] * len(slots))
+        return super().rehearse(slots, is_full)
 
     def step(self, slots: Sequence[int], frames: Sequence[Sequence[Samples]]) -> list[list[Codes]]:
         codebooks = self._codebooks[slots]
@@ -49,15 +47,13 @@ class EncoderEngine(CodecEngine, Rehearsing):
         return [list(row[:, :count]) for row, count in zip(codes, codebooks, strict=True)]
 
 
-class DecoderEngine(CodecEngine, Rehearsing):
+class DecoderEngine(CodecEngine[Codes, Samples]):
+    _blank = np.zeros(1, dtype=np.int64)
+
     def __init__(self, mimi: Mimi, slots: int, stepper: StepperFactory = make_stepper) -> None:
         super().__init__(mimi.decoder, mimi.decode, slots, stepper)
         self._no_codes = np.full(mimi.config.codebooks, -1, dtype=np.int64)
         self._warm_up(self._no_codes)
-
-    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
-        self._state.rehearse(slots, is_full)
-        return lambda: self.step(slots, [[np.zeros(1, dtype=np.int64)]] * len(slots))
 
     def step(self, slots: Sequence[int], frames: Sequence[Sequence[Codes]]) -> list[list[Samples]]:
         codes = np.full((len(slots), len(frames[0]), len(self._no_codes)), -1, dtype=np.int64)

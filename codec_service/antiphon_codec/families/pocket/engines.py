@@ -1,6 +1,6 @@
 """The latent codec's two directions as the batcher's engines."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,6 @@ from antiphon.frames import Latent, Samples, silence
 from antiphon_codec.families.pocket.model import LatentMimi
 from antiphon_codec.network.engine import CodecEngine
 from antiphon_codec.network.stacks import EncoderStack
-from antiphon_runtime.scheduling.engine import Rehearsing
 from antiphon_runtime.scheduling.stepper import make_stepper
 
 _FADE_IN = np.linspace(0, 1, 120, dtype=np.float32)
@@ -21,31 +20,23 @@ class LatentFrame:
     starts_piece: bool
 
 
-class VoiceEncoder(CodecEngine):
+class VoiceEncoder(CodecEngine[Samples, Latent]):
     """Turns the recording of a voice that is being cloned into latents."""
 
     def __init__(self, stack: EncoderStack, slots: int) -> None:
         super().__init__(stack, stack, slots, make_stepper)
         self._warm_up(silence(1))
 
-    def self_test(self, slot: int) -> None:
-        self._state.reset(slot)
-        self.step([slot], [list(silence(1))])
-
     def step(self, slots: Sequence[int], frames: Sequence[Sequence[Samples]]) -> list[list[Latent]]:
         (latents,) = self._stepper(slots, np.array(frames))
         return [list(row) for row in latents]
 
 
-class LatentDecoder(CodecEngine, Rehearsing):
+class LatentDecoder(CodecEngine[LatentFrame, Samples]):
     def __init__(self, mimi: LatentMimi, slots: int) -> None:
         super().__init__(mimi.decoder, mimi.decode, slots, make_stepper)
-        self._zeros = np.zeros(mimi.latent_size, dtype=np.float32)
-        self._warm_up(self._zeros)
-
-    def rehearse(self, slots: Sequence[int], is_full: bool) -> Callable[[], object]:
-        self._state.rehearse(slots, is_full)
-        return lambda: self.step(slots, [[LatentFrame(self._zeros, False)]] * len(slots))
+        self._blank = LatentFrame(np.zeros(mimi.latent_size, dtype=np.float32), starts_piece=False)
+        self._warm_up(self._blank.latent)
 
     def step(
         self, slots: Sequence[int], frames: Sequence[Sequence[LatentFrame]]

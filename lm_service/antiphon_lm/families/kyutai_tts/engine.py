@@ -17,7 +17,7 @@ from antiphon_lm.families.kyutai_tts.model import KyutaiModel
 from antiphon_lm.families.kyutai_tts.timeline import SpeechFrame, Timeline
 from antiphon_lm.families.kyutai_tts.voice_blocks import SpeakerSlot, VoiceBlocks
 from antiphon_runtime.scheduling import prefill
-from antiphon_runtime.scheduling.engine import Preparation, Rehearsing
+from antiphon_runtime.scheduling.engine import Engine, Preparation
 from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.scheduling.stepper import Array, PlainStepper, StepperFactory, make_stepper
 
@@ -38,7 +38,7 @@ class NeedsText:
     revision: int
 
 
-class KyutaiEngine(Rehearsing):
+class KyutaiEngine(Engine[SlotOptions, None, SpeechFrame | NeedsText | None]):
     """Steps Kyutai TTS for the batcher.
 
     An input frame is None. It only asks for the next step of the timeline that `begin` gave.

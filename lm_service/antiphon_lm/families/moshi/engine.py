@@ -16,7 +16,7 @@ from antiphon_lm.families.moshi.controls import Controls, SlotControls
 from antiphon_lm.families.moshi.delays import NO_TOKEN, DelayLines
 from antiphon_lm.families.moshi.model import LanguageModel
 from antiphon_lm.families.moshi.speculation import MAX_ROWS, PaddingForecast
-from antiphon_runtime.scheduling.engine import Preparation, Rehearsing
+from antiphon_runtime.scheduling.engine import Engine, Preparation
 from antiphon_runtime.scheduling.rows import Rows
 from antiphon_runtime.scheduling.stepper import (
     Array,
@@ -66,7 +66,7 @@ class Generated:
     pause: list[float]
 
 
-class LmEngine(Rehearsing):
+class LmEngine(Engine[SlotOptions, Input, Generated | None]):
     """Steps a Moshi-family model for the batcher.
 
     A slot's first step only primes the model. Its input is the prompt's last frame, and without a

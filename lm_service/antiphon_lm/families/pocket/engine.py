@@ -12,7 +12,7 @@ from torch import Tensor
 from antiphon.frames import Latent, frames_covering
 from antiphon_lm.families.pocket.config import CONTEXT, MAX_TOKENS
 from antiphon_lm.families.pocket.model import TtsModel, TtsState
-from antiphon_runtime.scheduling.engine import Preparation, Rehearsing
+from antiphon_runtime.scheduling.engine import Engine, Preparation
 from antiphon_runtime.scheduling.prefill import chunk_size, warm_up_lengths
 from antiphon_runtime.scheduling.stepper import StepperFactory, make_stepper, pool_size
 
@@ -73,7 +73,7 @@ class _Progress:
     end: float = math.inf
 
 
-class TtsEngine(Rehearsing):
+class TtsEngine(Engine[SpeechOptions, None, SpokenLatent | None]):
     """Steps Pocket TTS for the batcher.
 
     An input frame is None. It only asks for the next latent of the piece that `begin` gave.
