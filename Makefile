@@ -48,7 +48,7 @@ test-firefox: setup .tools/firefox/bin/firefox
 test-plain: setup plain .tools/sentences/transcripts.txt
 	$(BIN)/pytest tests/project/plain_install.py
 
-lint: $(VENV)/.development
+lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

@@ -11,7 +11,11 @@ pytest.register_assert_rewrite("helpers")
 import forking  # noqa: E402
 from helpers import HIBIKI, MOSHI, PERSONAPLEX, POCKET_TTS, STT_PREFIX, STT_VAD, gateway, serve  # noqa: E402
 
-SLOWEST_FILES = ["test_demo", "test_conversation", "test_resume", "test_processes", "test_deploy"]
+SLOWEST_FILES = [
+    *("test_demo", "test_conversation", "test_resume", "test_deploy", "test_stand_in_gpu"),
+    *("test_page", "test_gpu_kernels", "test_processes", "test_hub_faults", "test_operations"),
+    *("test_gateway_limits", "test_hub", "test_linear"),
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,6 +25,10 @@ os.environ["OMP_WAIT_POLICY"] = "passive"  # or a thread spins on a core that it
 for variable in [name for name in os.environ if name.startswith("ANTIPHON_")]:
     if not variable.startswith("ANTIPHON_TEST_"):
         del os.environ[variable]
+if hasattr(os, "SCHED_BATCH"):
+    # Inherited by every server. A thread that wakes then waits for the running one to block, which
+    # saves a quarter of a call's time where processes outnumber cores.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 forking.install()
 gc.set_threshold(50_000)  # imports make millions of objects that never die
 

@@ -11,13 +11,13 @@ import soundfile
 import soxr
 import torch
 
-from antiphon import FRAME_RATE, Marker, Session, TurnEnd, Word
+from antiphon import FRAME_RATE, Marker, TurnEnd, Word
 from antiphon_runtime.settings import BUILT_IN_MODELS
 from demo_training import measures
 from demo_training.measures import Reply
 from demo_training.turns import string_together
 from demo_training.voices import SLOT_FRAMES, Take
-from helpers import ROOT, Feed, antiphon, decibels, import_or_skip
+from helpers import ROOT, Feed, antiphon, decibels, import_or_skip, serve
 
 TAKES = [
     Take(digit, soundfile.read(ROOT / "tests" / "clips" / f"{digit}.flac", dtype="float32")[0])
@@ -46,14 +46,14 @@ def precision(request):
 
 @pytest.fixture(scope="module")
 def dictation(precision):
-    with Session(model="demo-stt", precision=precision) as session:
-        yield session
+    with serve("demo-stt", precision=precision, slots=2) as servers:
+        yield servers.session()
 
 
 @pytest.fixture(scope="module")
 def dialogue(precision):
-    with Session(model="demo", precision=precision) as session:
-        yield session
+    with serve("demo", precision=precision, slots=10) as servers:
+        yield servers.session()
 
 
 @pytest.mark.parametrize("digits", STRINGS)
@@ -100,8 +100,10 @@ def test_the_voice_says_what_the_text_says(dialogue):
         words = [[c.audio for c in chunks[start : start + SLOT_FRAMES]] for start in starts]
         return dict(zip(digits, words, strict=True))
 
-    once = sounds(STRINGS[0]) | sounds(STRINGS[1])
-    for digit, sound in sounds(STRINGS[4]).items():
+    with ThreadPoolExecutor() as pool:
+        low, high, mixed = pool.map(sounds, [STRINGS[0], STRINGS[1], STRINGS[4]])
+    once = low | high
+    for digit, sound in mixed.items():
         assert [other for other in once if decibels(sound, once[other]) > 10] == [digit]
 
 
@@ -111,15 +113,18 @@ def test_a_quiet_noisy_telephone_line_is_understood(dialogue):
     assert reply_to(dialogue, line, sample_rate=8000).digits == STRINGS[1]
 
 
-@pytest.mark.parametrize("after", [1.7, 2.3, 3.4])
-def test_talking_over_the_model_silences_it_and_starts_a_new_turn(dialogue, after):
-    (first, _), (second, said) = say(STRINGS[0], tail=after - 0.3), say([9, 5])
-    chunks = list(dialogue.stream([first, second]))
-    onset, end = len(first) / 1920 + np.array([said[0].start, said[-1].end])
-    cut_short, next_reply = Reply.of(chunks[: int(end)]), Reply.of(chunks[int(end) :])
-    assert cut_short.digits in [STRINGS[0][:count] for count in range(1, 5)]
-    assert cut_short.end - onset / FRAME_RATE <= 0.5
-    assert next_reply.digits == [9, 5]
+def test_talking_over_the_model_silences_it_and_starts_a_new_turn(dialogue):
+    def check(after):
+        (first, _), (second, said) = say(STRINGS[0], tail=after - 0.3), say([9, 5])
+        chunks = list(dialogue.stream([first, second]))
+        onset, end = len(first) / 1920 + np.array([said[0].start, said[-1].end])
+        cut_short, next_reply = Reply.of(chunks[: int(end)]), Reply.of(chunks[int(end) :])
+        assert cut_short.digits in [STRINGS[0][:count] for count in range(1, 5)], after
+        assert cut_short.end - onset / FRAME_RATE <= 0.5, after
+        assert next_reply.digits == [9, 5], after
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(check, [1.7, 2.3, 3.4]))
 
 
 def test_the_model_says_nothing_to_silence(dialogue):
@@ -130,13 +135,12 @@ def test_the_model_says_nothing_to_silence(dialogue):
 
 
 @pytest.mark.timeout(600)
-def test_a_long_call_still_works():
+def test_a_long_call_still_works(running):
     """Two minutes wrap every window eight times. Thirty take minutes to run, so are on request."""
     minutes = int(os.environ.get("ANTIPHON_TEST_CALL_MINUTES", 2))
     turns = [say(digits)[0] for digits in STRINGS]
     rounds = 1 + minutes * 60 * 24_000 // sum(map(len, turns))
-    with Session(model="demo") as session:
-        text = "".join(chunk.text for chunk in session.stream(turns * rounds))
+    text = "".join(chunk.text for chunk in running("demo").session().stream(turns * rounds))
     assert measures.digits_of(text) == list(itertools.chain(*STRINGS)) * rounds
 
 
