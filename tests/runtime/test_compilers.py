@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from antiphon_runtime.kernels import linear, native
 from antiphon_runtime.kernels.attention import AttentionCache
 from antiphon_runtime.kernels.native_linear import NativeLinear
 from antiphon_runtime.kernels.ring import AttentionShape
+from antiphon_runtime.kernels.windows import Window, join_signal
 from antiphon_runtime.scheduling.rows import Rows
 from compiling import build_kernels
 from helpers import decibels
@@ -45,3 +48,25 @@ def test_the_kernels_build_and_equal_their_references(built):
         cache = AttentionCache(shape, 2, Placement(torch.device("cpu"), "int8"))
         results.append(cache.advance(Rows(torch.arange(2), fixed), 7)(cache.rings[0], qkv.clone()))
     assert decibels(*results) > 50
+
+
+def test_every_kernel_is_declared_as_its_source_has_it():
+    def c_type(parameter):
+        numbers = {"int64_t": ctypes.c_int64, "double": ctypes.c_double}
+        return ctypes.c_void_p if "*" in parameter else numbers[parameter.split()[0]]
+
+    source = "".join(path.read_text() for path in Path(native.__file__).parent.glob("*.c"))
+    prototype = r"\nvoid (?!run_tasks)(\w+)\(([^)]*),\s+int64_t threads\)"
+    found = re.findall(prototype, re.sub("//.*", "", source))
+    expected = {name: tuple(map(c_type, text.split(","))) for name, text in found}
+    assert expected == native.PARAMETERS
+
+
+@pytest.mark.skipif(not native.available(), reason="the native kernels are not built")
+def test_a_wrong_first_call_of_a_kernel_does_not_spoil_the_next(monkeypatch):
+    library = ctypes.CDLL(native._library()._name)  # whose kernels have not been called
+    monkeypatch.setattr(native, "_library", lambda: library)
+    with pytest.raises(TypeError):
+        native.call("join_signal", torch.ones(2))
+    x, tails, rows = torch.ones(2, 5, 4), torch.zeros(2, 2, 4), Rows(torch.arange(2))
+    assert torch.equal(join_signal(Window(3), tails.clone(), rows, x), torch.cat([tails, x], dim=1))

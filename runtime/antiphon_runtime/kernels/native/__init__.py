@@ -14,6 +14,16 @@ from torch import Tensor
 from antiphon_runtime.kernels.trials import warn_of_fallback
 
 _INTERFACE_VERSION = 4  # as in `tasks.c`
+_POINTER, _INTEGER = (ctypes.c_void_p,), (ctypes.c_int64,)
+# Each kernel's, before the thread count. ctypes cuts an undeclared argument to 32 bits.
+PARAMETERS: dict[str, tuple[type, ...]] = {
+    "attend": 7 * _POINTER + 9 * _INTEGER,
+    "attend_in_frame": 3 * _POINTER + 5 * _INTEGER,
+    "attend_to_blocks": 6 * _POINTER + 8 * _INTEGER,
+    "find_codes": 5 * _POINTER + 2 * _INTEGER,
+    "join_signal": 4 * _POINTER + 4 * _INTEGER,
+    "multiply": 5 * _POINTER + 5 * _INTEGER + (ctypes.c_double,),
+}
 
 
 @functools.cache
@@ -68,15 +78,9 @@ def call(kernel: str, *arguments: Tensor | int | float | None) -> None:
     """Runs a kernel on contiguous CPU tensors and numbers, with torch's thread count last."""
     function = getattr(_library(), kernel)
     if function.argtypes is None:
-        function.argtypes = [_c_type(argument) for argument in (*arguments, 0)]
+        function.argtypes = PARAMETERS[kernel] + _INTEGER
     values = [_address(value) if isinstance(value, Tensor) else value for value in arguments]
     function(*values, torch.get_num_threads())
-
-
-def _c_type(argument: Tensor | int | float | None) -> type:
-    if isinstance(argument, int):
-        return ctypes.c_int64
-    return ctypes.c_double if isinstance(argument, float) else ctypes.c_void_p
 
 
 def _address(tensor: Tensor) -> int:
