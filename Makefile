@@ -117,6 +117,8 @@ $(VENV)/.product: $(VENV)/.dependencies $(VENV)/.kernels
 $(VENV)/.development: $(VENV)/.dependencies
 	$(INSTALL_LOCKED) --requirement pyproject.toml --extra dev
 	$(INSTALL_LOCKED) --no-deps moshi==0.2.13 pocket-tts==4.0.1
+	@# Compiles the largest packages once, which the tests' processes would all do at the same time.
+	$(BIN)/python -c 'import openai.types.realtime, scipy.signal, torch._dynamo, transformers.models.mimi.modeling_mimi'
 	@touch $@
 
 .tools/bin/prometheus:

@@ -221,7 +221,9 @@ def test_missing_c_kernels_say_why(monkeypatch, caplog, spec, switch, reason):
     assert reason in caplog.text and reason in native.why_missing()
 
 
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="this is one")
+@pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() != "AVX512", reason="it needs AVX-512 to turn off"
+)
 @pytest.mark.parametrize("instructions", ["AVX2", "AVX512_CORE"])
 def test_kernels_hold_on_cpus_without_vnni_or_bfloat16(instructions):
     torch_level = {"AVX2": {"ATEN_CPU_CAPABILITY": "avx2"}}.get(instructions, {})
