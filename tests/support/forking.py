@@ -160,32 +160,39 @@ def _serve(listener):
     install()
     gc.freeze()  # so that a fork's collector copies none of these pages
     gc.enable()
-    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        with listener.accept()[0] as starter:
-            if not os.fork():
-                listener.close()
-                _watch(starter)
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+    ended, on_end = socket.socketpair()
+    on_end.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(on_end.fileno())
+    starters = {}  # by the id of each one's fork
+    while sys.stdin not in (ready := select.select([listener, ended, sys.stdin], [], [])[0]):
+        if listener in ready:
+            starter = listener.accept()[0]
+            starters[_fork_for(starter, [listener, ended, on_end, *starters.values()])] = starter
+        if ended in ready:
+            ended.recv(4096)
+        while starters and (child := os.waitpid(-1, os.WNOHANG))[0]:
+            with starters.pop(child[0]) as starter, contextlib.suppress(OSError):
+                starter.sendall(b"%d\n" % os.waitstatus_to_exitcode(child[1]))
     os._exit(0)
 
 
-def _watch(starter):
-    """Forks again for the job, and tells the starter that fork's id and, later, its exit status."""
+def _fork_for(starter, sockets):
+    """Gives the fork's id. The fork tells that to the starter, and then runs its job."""
+    if pid := os.fork():
+        return pid
     try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         streams = socket.recv_fds(starter, 1, 3)[1]
         with starter.makefile() as lines:
             job = json.loads(lines.readline())
-        if not (pid := os.fork()):
-            starter.close()
-            _become(streams, **job)
-        for stream in streams:
-            os.close(stream)
-        starter.sendall(b"%d\n" % pid)
-        starter.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        starter.sendall(b"%d\n" % os.getpid())
+        for inherited in (starter, *sockets):
+            inherited.close()
+        _become(streams, **job)
     finally:
-        os._exit(0)
+        os._exit(1)
 
 
 def _become(streams, arguments, folder, environment):

@@ -17,6 +17,9 @@ _FUSED = {_aten.rms_norm, _aten.scaled_dot_product_attention}
 _PRODUCTS = {_aten.mm, _aten.addmm, _aten.addmm_, _aten.bmm, _aten.scaled_dot_product_attention}
 _INDEXING = {_aten.index, _aten.index_put_}  # which copy indices from the host by themselves
 _ALLOCATING = {_aten.empty, _aten.new_empty, _aten.empty_like, _aten.empty_strided}
+# What has been learnt of each operation, as working that out takes longer than all else.
+_indivisible: set[Hashable] = set()
+_results: dict[Hashable, Any] = {}
 
 
 class RenameDevice(TorchFunctionMode):
@@ -53,7 +56,6 @@ class FollowRules(TorchDispatchMode):
     def __init__(self, card: Card) -> None:
         super().__init__()
         self._card = card
-        self._results: dict[Hashable, Any] = {}  # working a shape out takes longer than all else
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -62,10 +64,11 @@ class FollowRules(TorchDispatchMode):
         tensors = list(_tensors([args, list(kwargs.values())]))
         if not any(t.is_meta for t in tensors) and _META not in (*args, kwargs.get("device")):
             return func(*args, **kwargs)
-        if operation not in _FUSED:
+        if operation not in _FUSED and func not in _indivisible:
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
+            _indivisible.add(func)
         if operation is _aten._local_scalar_dense:
             card.check_may_wait("a value that the host reads")
             return torch.zeros((), dtype=args[0].dtype).item()
@@ -93,14 +96,14 @@ class FollowRules(TorchDispatchMode):
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         key = (func, _signature(args), _signature(list(kwargs.items())))
-        if key not in self._results:
+        if key not in _results:
             result = func(*args, **kwargs)
             if args and result is args[0]:
-                self._results[key] = None
+                _results[key] = None
             elif isinstance(result, Tensor) and not func._schema.is_mutable:
-                self._results[key] = (result.shape, result.stride(), result.dtype)
+                _results[key] = (result.shape, result.stride(), result.dtype)
             return result
-        if (known := self._results[key]) is None:
+        if (known := _results[key]) is None:
             return args[0]
         return torch.empty_strided(*known[:2], dtype=known[2], device=_META)
 
