@@ -29,28 +29,26 @@ from types import SimpleNamespace
 import psutil
 
 # None of these may start a thread, or read a variable that a test sets, as the hub's client does.
-_PRELOADED = [
-    "antiphon_cli.main",
+_CLIENTS_MODULES = ["antiphon_cli.main", "antiphon_gateway.server", "av", "soundfile", "soxr"]
+_MODELS_MODULES = [
     "antiphon_codec.families.mimi.served",
     "antiphon_codec.families.pocket.served",
     "antiphon_codec.service",
-    "antiphon_gateway.server",
     "antiphon_lm.families.kyutai_tts.served",
     "antiphon_lm.families.moshi.served",
     "antiphon_lm.families.pocket.served",
     "antiphon_lm.service",
     "antiphon_runtime.serving.probes",
     "antiphon_runtime.serving.server",
-    "av",
     "pyloudnorm",
-    "soundfile",
-    "soxr",
 ]
+# These are forked from a process without torch, which is far smaller and so quicker to copy.
+_CLIENT_COMMANDS = {"clone", "decode", "encode", "gateway", "keys", "say", "talk", "transcribe"}
 # Variables that are read once, as Python or torch starts. A fork is too late to change them.
 _READ_AT_START = ("PYTHON", "OMP_")
 
 _environment = {}  # the fork server's
-_address = None  # of its socket, once it has been started
+_folder = None  # of its sockets, once it has been started
 _starting = threading.Lock()
 
 
@@ -79,13 +77,14 @@ class Popen(subprocess.Popen):
         its_ends = (pipes[0], pipes[3], pipes[5])
         job = {"arguments": args[1:], "folder": cwd or Path.cwd(), "environment": environment}
         with socket.socket(socket.AF_UNIX) as server:
-            server.connect(_fork_server())
+            is_client = _CLIENT_COMMANDS.intersection(args[3:5]) and "--dry-run" not in args
+            server.connect(str(_fork_server() / ("clients" if is_client else "models")))
             socket.send_fds(server, [b" "], [n if e < 0 else e for n, e in enumerate(its_ends)])
             server.sendall(json.dumps(job, default=os.fspath).encode() + b"\n")
             replies = server.makefile()
         self._close_pipe_fds(*pipes)
         self.pid, self._status = int(replies.readline()), Future()
-        Path(_address).with_name(f"{os.getpid()}-{self.pid}").touch()
+        (_folder / f"{os.getpid()}-{self.pid}").touch()
         threading.Thread(target=self._await_status, args=(replies,), daemon=True).start()
 
     def _await_status(self, replies):
@@ -117,7 +116,7 @@ def run(command, input=None, timeout=None, capture_output=True, **options):
 
 def started_by(pid):
     """The live forks that a process has started, which stand for its children."""
-    forks = (int(file.name.split("-")[1]) for file in Path(_fork_server()).parent.glob(f"{pid}-*"))
+    forks = (int(file.name.split("-")[1]) for file in _fork_server().glob(f"{pid}-*"))
     return [psutil.Process(fork) for fork in sorted(forks) if psutil.pid_exists(fork)]
 
 
@@ -127,37 +126,53 @@ def _can_fork(environment):
 
 
 def _fork_server():
-    """Its address. It starts on first use, and ends with this process."""
-    global _address
+    """The folder of its sockets. It starts on first use, and ends with this process."""
+    global _folder
     with _starting:
-        if _address is None:
+        if _folder is None:
             folder = tempfile.TemporaryDirectory()
-            path = f"{folder.name}/forks"
-            with socket.create_server(path, family=socket.AF_UNIX) as listener:
-                server = subprocess.Popen(
-                    [sys.executable, "-P", __file__, str(listener.fileno())],
-                    env=_environment,
-                    stdin=subprocess.PIPE,
-                    pass_fds=[listener.fileno()],
-                )
+            paths = (f"{folder.name}/{name}" for name in ("clients", "models"))
+            sockets = [socket.create_server(path, family=socket.AF_UNIX).detach() for path in paths]
+            server = subprocess.Popen(
+                [sys.executable, "-P", __file__, *map(str, sockets)],
+                env=_environment,
+                stdin=subprocess.PIPE,
+                pass_fds=sockets,
+            )
+            for descriptor in sockets:
+                os.close(descriptor)
             atexit.register(folder.cleanup)
             atexit.register(server.communicate)
-            _address = path
-    return _address
+            _folder = Path(folder.name)
+    return _folder
 
 
-def _serve(listener):
-    """Takes jobs until standard input closes."""
-    global _address
-    _address = listener.getsockname()
-    gc.disable()
-    for module in _PRELOADED:
+def _preload(modules):
+    for module in modules:
         with contextlib.suppress(ImportError):  # the GPU's tests run without the optional packages
             importlib.import_module(module)
+
+
+def _serve_both(clients, models):
+    global _folder
+    _folder = Path(clients.getsockname()).parent
+    gc.disable()
+    _preload(_CLIENTS_MODULES)
     with contextlib.suppress(ImportError), contextlib.redirect_stdout(None):
         # Typer imports the rest of itself on first use.
         importlib.import_module("antiphon_cli.main").app(["--version"], standalone_mode=False)
     install()
+    if os.fork():
+        clients.close()
+        _preload(_MODELS_MODULES)
+        _serve(models)
+    else:
+        models.close()
+        _serve(clients)
+
+
+def _serve(listener):
+    """Takes jobs until standard input closes."""
     gc.freeze()  # so that a fork's collector copies none of these pages
     gc.enable()
     ended, on_end = socket.socketpair()
@@ -172,7 +187,7 @@ def _serve(listener):
         if ended in ready:
             ended.recv(4096)
         while starters and (child := os.waitpid(-1, os.WNOHANG))[0]:
-            with starters.pop(child[0]) as starter, contextlib.suppress(OSError):
+            with contextlib.suppress(KeyError, OSError), starters.pop(child[0]) as starter:
                 starter.sendall(b"%d\n" % os.waitstatus_to_exitcode(child[1]))
     os._exit(0)
 
@@ -208,7 +223,7 @@ def _become(streams, arguments, folder, environment):
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None
-    if any(argument.startswith("--slots") for argument in arguments):
+    if "torch" in sys.modules and any(argument.startswith("--slots") for argument in arguments):
         # Who gets in does not depend on the steps' costs then, so they need not be timed at length.
         sys.modules["antiphon_runtime.scheduling.costs"]._LONG_ENOUGH = 0
     status = 1
@@ -244,4 +259,4 @@ def _interpret(arguments):
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    _serve_both(*(socket.socket(fileno=int(number)) for number in sys.argv[1:]))
