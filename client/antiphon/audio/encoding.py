@@ -27,7 +27,7 @@ def to_pcm16(samples: Samples) -> bytes:
 
 
 def encode_samples(samples: Samples, encoding: Encoding) -> bytes:
-    if encoding == "pcm16" or not len(samples):
+    if encoding == "pcm16":
         return to_pcm16(samples)
     return bytes(_g711_bytes(encoding)[np.frombuffer(to_pcm16(samples), "<u2")])
 

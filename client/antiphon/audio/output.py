@@ -35,6 +35,8 @@ class OutputFormat:
             self._resampler = LiveResampler(SAMPLE_RATE, int(rate), _FILTER, delays=True)
 
     def convert(self, frame: Samples) -> bytes:
-        if self._resampler and len(frame):
+        if not len(frame):  # as for every frame of speech-to-text
+            return b""
+        if self._resampler:
             frame = self._resampler.resample_chunk(frame)
         return encode_samples(frame, self._encoding)
