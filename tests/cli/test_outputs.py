@@ -5,12 +5,13 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import soundfile
 
 import forking
-from antiphon_cli.batch.index import INDEX_NAME
+from antiphon_cli.batch.index import INDEX_NAME, FolderIndex
 from antiphon_runtime.settings import DEMO_CLIP
 from helpers import ANTIPHON, CASES, MOSHI, STT_VAD, antiphon, assert_fails, wait_until
 
@@ -159,3 +160,11 @@ def test_an_index_of_version_1_opens_and_its_empty_transcript_is_not_finished(ru
     flags = ["-o", out, "--skip-finished", *running("demo-stt").flags]
     assert antiphon("transcribe", "a.flac", "b.flac", *flags, cwd=tmp_path).returncode == 0
     assert visible_files(out) == {"a.txt": b"corrected", "b.txt": f"{SAID}\n".encode()}
+
+
+def test_a_folder_of_codes_stores_no_option_that_was_not_given(servers, tmp_path):
+    """Or what an earlier version encoded would not count as finished."""
+    result = antiphon("encode", DEMO_CLIP, "-o", f"{tmp_path}/", "--codec", servers.codec)
+    assert result.returncode == 0, result.stderr
+    (name,) = visible_files(tmp_path)
+    assert FolderIndex(tmp_path).entry(Path(name)).stamp.endswith(" {}")

@@ -24,6 +24,7 @@ from antiphon_cli.io.terminal import note, report_warning
 
 @dataclass(frozen=True)
 class TurnChoices(Choices):
+    split: bool | list[str] = False  # which transcripts' indexes store even if it is False
     turns: TurnRule | bool | None = None
 
 

@@ -56,7 +56,7 @@ def encode(
     sample_rate: options.RawSampleRate = None,
 ) -> None:
     """Turn audio into Mimi codes. Without --output they are printed, a frame to a line."""
-    choices = Choices(raw, sample_rate, track, channel, split)
+    choices = Choices(raw, sample_rate, track, channel, split or None)
     is_batch = len(audio) > 1 or is_folder(audio[0])
     output = None if output == STANDARD_STREAM else output
     if not output and (is_batch or skip_finished):

@@ -53,7 +53,7 @@ class Choices:
     sample_rate: int | None
     track: int | None = None
     channel: int | None = None
-    split: bool | list[str] = False
+    split: bool | list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.raw is None and self.sample_rate is not None:

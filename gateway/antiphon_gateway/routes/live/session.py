@@ -97,7 +97,8 @@ class LiveSession(Observer):
         self._add_error(for_caller(error), None)
 
     async def _read_start(self) -> Json:
-        async with time_limit(_START_TIMEOUT, Idle("no `session.start` came in time")):
+        late = Idle(f"no `session.start` came in {_START_TIMEOUT:g} s")
+        async with time_limit(_START_TIMEOUT, late):
             event = json_object(await anext(self._messages))
         self._request_id = event.get("event_id")
         if event.get("type") != "session.start":
