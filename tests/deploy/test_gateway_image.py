@@ -4,20 +4,29 @@ import json
 import subprocess
 import urllib.request
 
+import msgpack
 import pytest
 
 from antiphon_runtime.settings import DEMO_CLIP
 from helpers import ROOT, assert_fails
 from installing import SparseEnvironment, brought_by, project_in
+from wire import SAID, clip, talk
 
 _LINES = (ROOT / "deploy" / "gateway-requirements.txt").read_text().splitlines()
 REQUIREMENTS = [line for line in _LINES if not line.startswith("#")]
-SAID = "three one four one five"
 
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    return SparseEnvironment(tmp_path_factory.mktemp("image"), REQUIREMENTS, with_checkout=True)
+    """As it is on Arm, which has the fewest packages."""
+    on_arm = [line for line in REQUIREMENTS if "aarch64" not in line]
+    return SparseEnvironment(tmp_path_factory.mktemp("image"), on_arm, with_checkout=True)
+
+
+def call_live(url, audio):
+    sent = map(msgpack.packb, [audio, {"type": "Marker", "id": 1}])
+    received = talk(f"{url}/api/asr-streaming", sent, lambda so_far: b"Marker" in so_far[-1])
+    return list(map(msgpack.unpackb, received))
 
 
 def test_it_has_the_projects_versions_all_that_the_client_needs_and_no_torch():
@@ -33,13 +42,17 @@ def test_the_gateway_starts_and_transcribes(image, running):
     with subprocess.Popen([*command, *flags], env=image.variables, **pipes) as process:
         url = json.loads(process.stdout.readline())["address"]
         with urllib.request.urlopen(f"{url}/api/asr-streaming", DEMO_CLIP.read_bytes()) as answer:
-            messages = json.load(answer)
-    assert [message["text"] for message in messages if message["type"] == "Word"] == SAID.split()
+            uploaded = json.load(answer)
+        live = call_live(url, {"type": "Audio", "pcm": clip().ravel().tolist()})
+        opus = call_live(url, {"type": "OggOpus", "data": b"OggS"})
+    for messages in (uploaded, live):
+        assert [one["text"] for one in messages if one["type"] == "Word"] == SAID.split()
+    assert [message["type"] for message in opus] == ["Ready", "Error"]
 
 
 def test_a_client_command_works(image, running, tmp_path):
-    talk = ["talk", DEMO_CLIP, "-o", tmp_path / "reply.flac", *running("demo").flags]
-    result = image.run("-m", "antiphon_cli", *talk)
+    command = ["talk", DEMO_CLIP, "-o", tmp_path / "reply.flac", *running("demo").flags]
+    result = image.run("-m", "antiphon_cli", *command)
     assert result.stdout.strip() == SAID, result.stderr
     assert (tmp_path / "reply.flac").read_bytes().startswith(b"fLaC")
 

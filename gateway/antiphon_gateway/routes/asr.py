@@ -41,7 +41,7 @@ async def asr_socket(request: web.Request, backend: Backend) -> web.StreamRespon
         await socket.send_bytes(msgpack.packb(message))
 
     async def blocks() -> AsyncIterator[Samples | Marker]:
-        reader, is_fresh = OpusReader(), True
+        reader, is_fresh = None, True
         await send({"type": "Ready"})
         async for data in socket.messages():
             match None if isinstance(data, str) else unpack(data):
@@ -50,6 +50,7 @@ async def asr_socket(request: web.Request, backend: Backend) -> web.StreamRespon
                 case {"type": "Audio", "pcm": list() | np.ndarray() as pcm}:
                     yield _samples(pcm)
                 case {"type": "OggOpus", "data": bytes() | list() as ogg}:
+                    reader = reader or OpusReader()  # only now, as its package may be missing
                     for samples in reader.read(_bytes(ogg)):
                         yield samples
                 case {"type": "Marker", "id": int(identifier)}:
