@@ -1,6 +1,7 @@
 """Each request's key: whether it may call, and what it uses."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from typing import Any
 
@@ -27,9 +28,9 @@ class Accounts:
         shared: dict[str, Any] = {"namespace": "antiphon_gateway", "registry": registry}
         self.open_calls = Gauge("open_calls", "Those under way.", ["key"], **shared)
         self.ended = Counter("calls", "Those that ended.", ["key", "status"], **shared)
-        self.audio = Counter(
-            "audio_seconds", "From and to callers.", ["key", "model", "direction"], **shared
-        )
+        labels = ["key", "model", "direction"]
+        audio = Counter("audio_seconds", "From and to callers.", labels, **shared)
+        self.audio = functools.cache(audio.labels)  # which is too slow to call for every frame
 
 
 class Account(Tenant):
@@ -97,7 +98,7 @@ class Account(Tenant):
         for direction, seconds in (("in", heard - free), ("out", spoken)):
             if seconds > 0:
                 self._seconds[model, direction] += seconds
-                self._accounts.audio.labels(self.name, model, direction).inc(seconds)
+                self._accounts.audio(self.name, model, direction).inc(seconds)
 
     def _refusal(self, model: str) -> Forbidden:
         return Forbidden(f"the key {self.name} may not use {model}")

@@ -17,10 +17,12 @@ from antiphon import SAMPLE_RATE, AsyncSession, Idle, Marker, Word
 from antiphon.calls.tenant import is_counted
 from antiphon.frames import Samples
 from antiphon.results import Event, Heard, retimed
+from antiphon.wire.mailbox import Mailbox
 
 Block: TypeAlias = Samples | Marker
 
 _KEPT_SECONDS = 8  # more than any model's delay, with the frames in flight and a word
+_READ_AHEAD = 4  # blocks
 
 
 async def transcribe_live(
@@ -65,8 +67,7 @@ class _Line:
     def __init__(self, blocks: AsyncIterator[Block], rate: float) -> None:
         self._source, self._rate = blocks, rate
         self._reader: asyncio.Task[None] | None = None
-        self._queue: asyncio.Queue[Block | Exception | None] = asyncio.Queue(4)
-        self._peeked: Block | None = None
+        self._unread, self._has_room = Mailbox(), asyncio.Event()  # None is the end
         self._markers: deque[Marker] = deque()  # that have not come back
         self._recent: deque[Samples] = deque()
         self._recent_samples = self._samples = 0
@@ -85,8 +86,8 @@ class _Line:
             yield block
 
     async def has_more(self) -> bool:
-        self._peeked = await self._next()
-        return self._peeked is not None
+        self._unread.put_first(block := await self._next())
+        return block is not None
 
     def forget_markers(self, events: list[Event]) -> None:
         for event in events:
@@ -113,22 +114,22 @@ class _Line:
 
     async def _next(self) -> Block | None:
         self._reader = self._reader or asyncio.create_task(self._read())
-        peeked, self._peeked = self._peeked, None
-        item = await self._queue.get() if peeked is None else peeked
-        if item is None:
-            self._queue.put_nowait(None)  # for whoever asks next
-        elif isinstance(item, Exception):
-            raise item
-        return item
+        self._has_room.set()
+        block: Block | None = await self._unread.get()
+        if block is None:
+            self._unread.put(None)  # for whoever asks next
+        return block
 
     async def _read(self) -> None:
         try:
             async for block in self._source:
-                await self._queue.put(block)
+                self._unread.put(block)
+                if len(self._unread) >= _READ_AHEAD:
+                    self._has_room.clear()
+                    await self._has_room.wait()
+            self._unread.put(None)
         except Exception as failure:
-            await self._queue.put(failure)
-        else:
-            await self._queue.put(None)
+            self._unread.put(failure)
 
 
 class _Transcript:

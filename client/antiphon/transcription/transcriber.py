@@ -63,8 +63,10 @@ class Transcriber:
     @property
     def frames_for_markers(self) -> int:
         """How many frames the model must be sent, in all, for every marker to come back."""
-        markers = (w for w in reversed(self._waiting) if isinstance(w.subject, Marker))
-        return next((waiting.due + _LONGEST_WORD + 1 for waiting in markers), 0)
+        for waiting in reversed(self._waiting):
+            if isinstance(waiting.subject, Marker):
+                return waiting.due + _LONGEST_WORD + 1
+        return 0
 
     @property
     def settled(self) -> float:

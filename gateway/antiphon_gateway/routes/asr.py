@@ -28,6 +28,7 @@ _FLOATS = {
     marker: np.dtype([("marker", "u1"), ("value", value)])
     for marker, value in {b"\xca": ">f4", b"\xcb": ">f8"}.items()
 }
+_pack = msgpack.Packer().pack  # as `packb` allocates a large buffer for each message
 
 
 class _StartOver(Exception):
@@ -38,7 +39,7 @@ async def asr_socket(request: web.Request, backend: Backend) -> web.StreamRespon
     socket = Socket()
 
     async def send(message: dict[str, Any]) -> None:
-        await socket.send_bytes(msgpack.packb(message))
+        await socket.send_bytes(_pack(message))
 
     async def blocks() -> AsyncIterator[Samples | Marker]:
         reader, is_fresh = None, True
@@ -47,7 +48,9 @@ async def asr_socket(request: web.Request, backend: Backend) -> web.StreamRespon
             match None if isinstance(data, str) else unpack(data):
                 case None:
                     continue  # as moshi-server ignores text
-                case {"type": "Audio", "pcm": list() | np.ndarray() as pcm}:
+                case {"type": "Audio", "pcm": np.ndarray() as samples}:
+                    yield samples
+                case {"type": "Audio", "pcm": list(pcm)}:
                     yield _samples(pcm)
                 case {"type": "OggOpus", "data": bytes() | list() as ogg}:
                     reader = reader or OpusReader()  # only now, as its package may be missing
@@ -125,14 +128,14 @@ def _unpack_floats(data: bytes) -> dict[str, Any] | None:
     rest, markers = data[end:], data[start : end : item.itemsize]
     if rest != (b"" if head["type"] else _AUDIO) or markers != marker * count:
         return None
-    return {"type": "Audio", "pcm": np.frombuffer(data, item, count, start)["value"]}
+    values = np.frombuffer(data, item, count, start)["value"]
+    return {"type": "Audio", "pcm": values.astype(values.dtype.type)}  # in this CPU's byte order
 
 
-def _samples(pcm: list[Any] | NDArray[Any]) -> Samples:
-    if isinstance(pcm, list) and not set(map(type, pcm)) <= {float, int}:
+def _samples(pcm: list[Any]) -> NDArray[Any]:
+    if not set(map(type, pcm)) <= {float, int}:
         raise InvalidInput("pcm must be a list of numbers")
-    with np.errstate(over="ignore"):
-        return np.array(pcm, dtype=np.float32)
+    return np.array(pcm, dtype=float)
 
 
 def _bytes(data: bytes | list[Any]) -> bytes:
