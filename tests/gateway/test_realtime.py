@@ -301,6 +301,7 @@ def test_a_wrong_event_gets_an_error_and_the_session_goes_on(everything):
         *(update(type="other"), update(instructions=7), update(audio=[]), update(voice="x")),
         *(update(instructions="\ud800"), update(audio={"output": {"voice": "nobody"}})),
         *(heard(format={"type": "audio/opus"}), heard(format={"rate": 1}), heard(format="pcm16")),
+        heard(format={"type": "audio/pcmu", "rate": 16_000}),
         *(heard(turn_detection={"threshold": bad}) for bad in (2, "1", float("nan"))),
         *(heard(turn_detection={"type": "other"}), heard(turn_detection={"eagerness": []})),
         *(

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from antiphon import SAMPLE_RATE, TurnRule
-from antiphon.audio.samples import TELEPHONE_RATE, Encoding
+from antiphon.audio.samples import Encoding
 from antiphon_gateway.errors import Refusal
-from antiphon_gateway.routes.realtime.config import ENCODINGS
+from antiphon_gateway.routes.realtime.config import ENCODINGS, read_format
 from antiphon_gateway.routes.realtime.events import Json, field, unsupported
 
 _HOLDS = {"high": 0.16, "medium": TurnRule.hold, "low": 0.8}  # seconds, for each eagerness
@@ -26,20 +26,14 @@ class LiveConfig:
         if session.get("store"):
             raise unsupported("sessions are not stored for clients", "session.store")
         audio = field(session, "audio", dict, {})
-        given = field(audio, "format", dict, {})
-        if (format := field(given, "type", str, "audio/pcm")) not in ENCODINGS:
-            raise Refusal(f"the format must be one of {', '.join(ENCODINGS)}", param="format.type")
-        rates = [SAMPLE_RATE, 16_000] if format == "audio/pcm" else [TELEPHONE_RATE]
-        if (rate := given.get("rate") or rates[0]) not in rates:
-            known = " or ".join(map(str, rates))
-            raise Refusal(f"the rate of {format} must be {known}", param="format.rate")
+        format, rate = read_format(field(audio, "format", dict, {}), SAMPLE_RATE, 16_000)
         if (eagerness := field(session, "speech_eagerness", str, "medium")) not in _HOLDS:
             raise Refusal("the eagerness must be low, medium or high", param="speech_eagerness")
-        voice, rule = (
+        model, voice = (
+            field(session, "model", str, ""),
             field(audio, "output", dict, {}).get("voice"),
-            TurnRule(hold=_HOLDS[eagerness]),
         )
-        return cls(field(session, "model", str, ""), voice, format, int(rate), rule)
+        return cls(model, voice, format, rate, TurnRule(hold=_HOLDS[eagerness]))
 
     @property
     def encoding(self) -> Encoding:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from antiphon import SAMPLE_RATE, TurnRule
-from antiphon.audio.samples import Encoding
+from antiphon.audio.samples import TELEPHONE_RATE, Encoding
 from antiphon.transport.routing import LmInfo
 from antiphon_gateway.errors import Refusal
 from antiphon_gateway.routes.realtime.events import Json, field, number_field, unsupported
@@ -147,14 +147,20 @@ class Config:
         }
 
 
-def _encoding(direction: Json, current: Encoding) -> Encoding:
-    if not (given := field(direction, "format", dict, {})):
-        return current
-    if not (encoding := ENCODINGS.get(field(given, "type", str, "audio/pcm"))):
+def read_format(given: Json, *pcm_rates: int) -> tuple[str, int]:
+    """An audio format's type and its rate. The first of the rates is the default."""
+    if (name := field(given, "type", str, "audio/pcm")) not in ENCODINGS:
         raise Refusal(f"the format must be one of {', '.join(ENCODINGS)}", param="format.type")
-    if encoding == "pcm16" and given.get("rate") not in (None, SAMPLE_RATE):
-        raise Refusal(f"the rate of audio/pcm must be {SAMPLE_RATE}", param="format.rate")
-    return encoding
+    rates = pcm_rates if name == "audio/pcm" else (TELEPHONE_RATE,)
+    if (rate := given.get("rate") or rates[0]) not in rates:
+        known = " or ".join(map(str, rates))
+        raise Refusal(f"the rate of {name} must be {known}", param="format.rate")
+    return name, int(rate)
+
+
+def _encoding(direction: Json, current: Encoding) -> Encoding:
+    given = field(direction, "format", dict, {})
+    return ENCODINGS[read_format(given, SAMPLE_RATE)[0]] if given else current
 
 
 def _format(encoding: Encoding) -> Json:

@@ -77,11 +77,7 @@ class SlotControls:
                 recent[:] = [text[row], *recent[:-1]]
 
     def guided_rows(self, slots: Sequence[int]) -> list[int]:
-        return (
-            [row for row, slot in enumerate(slots) if slot in self.negative_slots]
-            if self.negative_slots
-            else []
-        )
+        return [row for row, slot in enumerate(slots) if slot in self.negative_slots]
 
     def inputs(self, slots: NDArray[np.int64], guided: list[int]) -> list[Array]:
         """The step's `controls`, for a row of each slot and then a second of each guided one."""
