@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 
 from antiphon import InvalidInput
 from antiphon.audio.files import AudioFile
-from antiphon.transcription.formats import FORMATS
+from antiphon.transcription.formats import BY_SUFFIX
 from antiphon_cli.io.inputs import STANDARD_STREAM, is_live
 
 # In a folder, a file with such a name is a recording even if it cannot be read, which is an error.
@@ -16,7 +16,7 @@ _USUAL_SUFFIXES = {
     ".mka", ".mkv", ".mov", ".mp3", ".mp4", ".mpg", ".oga", ".ogg", ".opus", ".wav", ".webm",
     ".wma", ".wmv",
 }  # fmt: skip
-_OUTPUT_SUFFIXES = {*(format.suffix for format in FORMATS.values()), ".codes", ".npy", ".parquet"}
+_OUTPUT_SUFFIXES = {*BY_SUFFIX, ".codes", ".npy", ".parquet"}
 
 
 @dataclass(frozen=True)

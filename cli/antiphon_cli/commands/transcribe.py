@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from antiphon import AsyncSession, InvalidInput, TurnRule
 from antiphon.calls.split_channels import checked_names
-from antiphon.transcription.formats import FORMATS, Format, FormatName, Subtitles, Text
+from antiphon.transcription.formats import BY_SUFFIX, FORMATS, FormatName, Subtitles, Text
 from antiphon_cli.batch.inputs import find_inputs, is_folder, is_recording
 from antiphon_cli.batch.outputs import Kind, plan_outputs
 from antiphon_cli.batch.transcribing import Transcribing, TurnChoices
@@ -79,24 +79,18 @@ def transcribe(
     rule = {name: value for name, value in rule.items() if value is not None}
     turn_rule = TurnRule(**rule) if rule and turns is not False else turns
     choices = TurnChoices(raw, sample_rate, track, channel, names, turn_rule)
-    chosen_format = _choose_format("json" if as_json else format, output)
+    format, suffix = "json" if as_json else format, Path(output or "").suffix.lower()
+    chosen_format = FORMATS[format] if format else BY_SUFFIX.get(suffix, Text)
     session = AsyncSession(codec, lm, model=model, precision=precision)
     batch = Transcribing(session, lm_name, chosen_format, choices, parallel, skip_finished)
 
     inputs = find_inputs(arguments, partial(is_recording, is_raw=raw is not None), batch.fail)
     if not output and len(inputs) > 1 and issubclass(chosen_format, Subtitles):
         raise InvalidInput("each input needs a subtitle file of its own; add --output FOLDER")
-    kind = Kind("transcript", chosen_format.suffix, [one.suffix for one in FORMATS.values()])
+    kind = Kind("transcript", chosen_format.suffix, BY_SUFFIX)
     is_batch = len(arguments) > 1 or is_folder(arguments[0])
     plan = plan_outputs(inputs, output, kind, is_batch, choices.summary)
     batch.has_several_inputs = len(plan) > 1
     run_until_terminated(batch.run(plan, jobs))
     if batch.failures:
         raise typer.Exit(1)
-
-
-def _choose_format(name: FormatName | None, output: str | None) -> type[Format]:
-    """The format that was named, else the one of the output's extension, else text."""
-    suffix = Path(output or "").suffix.lower()
-    by_suffix = (format for format in FORMATS.values() if format.suffix == suffix)
-    return FORMATS[name] if name else next(by_suffix, Text)

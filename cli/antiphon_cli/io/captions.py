@@ -9,7 +9,7 @@ from pathlib import Path
 
 from antiphon import FRAME_RATE, Chunk, InvalidInput, TurnEnd, Word
 from antiphon.atomic_files import atomic_file
-from antiphon.transcription.formats import FORMATS
+from antiphon.transcription.formats import BY_SUFFIX
 
 
 class Captions:
@@ -67,9 +67,8 @@ class Captions:
 @contextlib.contextmanager
 def open_captions(path: Path, source: str, clean: bool) -> Iterator[Captions]:
     """The file is written if the block succeeds, in the format of its extension."""
-    formats = {format.suffix: format for format in FORMATS.values()}
-    if not (format := formats.get(path.suffix.lower())):
-        raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(formats)}")
+    if not (format := BY_SUFFIX.get(path.suffix.lower())):
+        raise InvalidInput(f"cannot write {path}: its name must end in {', '.join(BY_SUFFIX)}")
     with atomic_file(path) as file:
         yield (captions := Captions(clean))
         events = captions.for_cues() if format.suffix in (".srt", ".vtt") else captions.measured()

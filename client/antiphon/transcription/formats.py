@@ -186,3 +186,4 @@ FORMATS: dict[FormatName, type[Format]] = {
     "srt": Srt,
     "vtt": Vtt,
 }
+BY_SUFFIX = {format.suffix: format for format in FORMATS.values()}
