@@ -15,7 +15,8 @@ NEW_VENV := $(BIN)/uv venv --quiet --clear
 # The tests start hundreds of processes, and each would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 CONDA_TOOLS := bubblewrap buf docker-compose etcd grpcurl kubernetes-client kubernetes-server prometheus
-PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# One more than two cores, as many tests wait in real time.
+PYTEST_FLAGS ?= --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-frameworks test-datasets test-firefox test-plain lint setup tools floors frameworks plain unmute lock protos baseline
 

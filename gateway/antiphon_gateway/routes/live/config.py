@@ -29,11 +29,9 @@ class LiveConfig:
         format, rate = read_format(field(audio, "format", dict, {}), SAMPLE_RATE, 16_000)
         if (eagerness := field(session, "speech_eagerness", str, "medium")) not in _HOLDS:
             raise Refusal("the eagerness must be low, medium or high", param="speech_eagerness")
-        model, voice = (
-            field(session, "model", str, ""),
-            field(audio, "output", dict, {}).get("voice"),
-        )
-        return cls(model, voice, format, rate, TurnRule(hold=_HOLDS[eagerness]))
+        voice = field(audio, "output", dict, {}).get("voice")
+        turns = TurnRule(hold=_HOLDS[eagerness])
+        return cls(field(session, "model", str, ""), voice, format, rate, turns)
 
     @property
     def encoding(self) -> Encoding:
