@@ -210,6 +210,14 @@ def test_a_turn_in_reasoning_changes_no_speaker():
         assert [(line.speaker, *line.words) for line in lines] == [(0, "Hi"), (1, "there")]
 
 
+@given(st.integers(10**18 - 100, 10**18 + 1) | st.integers(1, 10**20))
+def test_a_number_of_any_size_has_words(number):
+    cardinal, ordinal = (" ".join(said(f"{number:,}{end}")) for end in ("", "th"))
+    assert not any(map(str.isdigit, cardinal + ordinal))
+    assert cardinal != ordinal
+    assert cardinal.split()[:-1] == ordinal.split()[:-1]
+
+
 def test_english_words_are_only_for_english():
     assert said("**Stojí** to 25 korun & 3. května.", CZECH) == ["Stojí to 25 korun & 3. května."]
     assert said("1/2/2024", Reading(Language.parse("en-GB")))[0].startswith("February first")

@@ -8,19 +8,18 @@ from importlib import metadata
 
 from gpu_checks import ROOT
 
-FOR_SPEECH = ("inflect>=7",)  # an English model's service loads it at start-up, to spell numbers
+FOR_SPEECH = ("unicode-rbnf>=2.4",)  # which spells numbers
 FOR_UNIT_TESTS = ("pytest", "pytest-timeout", "hypothesis")
 FOR_SOME_CHECKS = FOR_SPEECH + FOR_UNIT_TESTS
 # Antiphon's dependencies that the services do without, on arrays of 24 kHz samples.
 OPTIONAL = (
-    "aiohttp", "av", "gguf", "inflect", "msgpack", "pyloudnorm", "sounddevice", "soundfile",
-    "soxr", "sphn", "tokenizers",
+    "aiohttp", "av", "gguf", "msgpack", "pyloudnorm", "sounddevice", "soundfile", "soxr", "sphn",
+    "tokenizers", "unicode-rbnf",
 )  # fmt: skip
 # Wheels to carry in place of the newest, which would want a newer gRPC or more packages.
 _WHEELS = {
     "grpcio-health-checking": "grpcio-health-checking==1.73.1",
     "grpcio-reflection": "grpcio-reflection==1.73.1",
-    "inflect": "inflect==7.5.0 more-itertools typeguard",
 }
 
 

@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from antiphon_lm.spoken_text.english.numerals import YEAR, cardinal, ordinal, pair, plural, year
+from antiphon_lm.spoken_text.english.numerals import YEAR, cardinal, ordinal, pair, year
 from antiphon_lm.spoken_text.english.rules import END, Match, Rule, any_of, rule, words
 
 MONTHS = (
@@ -105,7 +105,7 @@ def _span(names: Match) -> str:
 
 
 def _decade(decade: Match) -> str:
-    return plural(year(decade[1]))
+    return re.sub("y$", "ie", year(decade[1])) + "s"
 
 
 def _clock(time: Match) -> str:

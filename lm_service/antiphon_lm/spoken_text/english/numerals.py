@@ -1,11 +1,10 @@
-"""Numbers in words, by way of `inflect`."""
+"""Numbers in words, by Unicode's rules for English."""
 
 from functools import lru_cache
 
-import inflect
+from unicode_rbnf import RbnfEngine
 
-_INFLECT = inflect.engine()
-_DIGITS = {str(digit): str(_INFLECT.number_to_words(str(digit))) for digit in range(10)}
+_ENGLISH = RbnfEngine.for_language("en")
 
 WHOLE = r"(?:[0-9]{1,3}(?:,[0-9]{3}){1,8}|[0-9]{1,2}(?:,[0-9]{2}){1,3},[0-9]{3}|[0-9]{1,40}+)"
 NUMBER = rf"(?:{WHOLE}(?:\.[0-9]{{1,60}}+)?|(?<![\w.])\.[0-9]{{1,60}}+)"
@@ -18,32 +17,34 @@ def sign(written: str | None) -> str:
 
 
 def digits(written: str) -> str:
-    return " ".join(_DIGITS[digit] for digit in written if digit in _DIGITS)
+    return " ".join(cardinal(digit) for digit in written if digit in "0123456789")
+
+
+def cardinal(written: str) -> str:
+    return _whole(written, "spellout-cardinal")
+
+
+def ordinal(written: str) -> str:
+    return _whole(written.lstrip("0"), "spellout-ordinal")
 
 
 @lru_cache(maxsize=4096)
-def cardinal(written: str) -> str:
+def _whole(written: str, rules: str) -> str:
     """A whole number. One with a leading zero, or very long, is read digit by digit."""
     bare = written.replace(",", "") or "0"
-    if bare[0] == "0" or len(bare) > (18 if "," in written else 9):
-        return digits(bare)
-    return str(_INFLECT.number_to_words(bare, andword="")).replace(",", "")
+    # In floats, as the rules are: they end at 1e18, to which the last few numbers below it round.
+    if bare[0] == "0" or float(bare) >= (1e18 if "," in written else 1e9):
+        return f"{digits(bare[:-1])} {_spell(bare[-1], rules)}".lstrip()
+    return _spell(bare, rules)
+
+
+def _spell(number: str, rules: str) -> str:
+    return _ENGLISH.format_number(int(number), ruleset_names=[rules]).text
 
 
 def decimal(written: str) -> str:
     whole, _, fraction = written.partition(".")
     return f"{cardinal(whole)} point {digits(fraction)}" if fraction else cardinal(whole)
-
-
-@lru_cache(maxsize=1024)
-def ordinal(written: str) -> str:
-    return str(_INFLECT.ordinal(cardinal(written.lstrip("0"))))
-
-
-@lru_cache(maxsize=1024)
-def plural(text: str) -> str:
-    """A number's words as a plural: `nineteen nineties`."""
-    return _INFLECT.plural_noun(text)
 
 
 def pair(written: str, even_word: str) -> str:
