@@ -89,10 +89,10 @@ class Multiplexer:
             while (response := await self._call.read()) is not grpc.aio.EOF:
                 self._server.heard_at = time.monotonic()
                 for part in response.parts:
-                    if part.HasField("end"):
+                    if (kind := part.WhichOneof("kind")) == "end":
                         self.remove(part.stream, self._failure_in(part.end))
                     elif stream := self.streams.get(part.stream):
-                        stream.receive(part)
+                        stream.receive(kind, part)
         except grpc.aio.AioRpcError as error:
             # gRPC reports INTERNAL for any status that a write races (grpc/grpc#36066). Streams'
             # own statuses come as parts, so all that can be lost is why the connection ended.
@@ -145,11 +145,11 @@ class _Stream:
             self._closed.add_done_callback(lambda _: timer.cancel())
         return self._closed
 
-    def receive(self, part: Any) -> None:
+    def receive(self, kind: str | None, part: Any) -> None:
         if not (sink := self._sink):
             return
         try:
-            if (kind := part.WhichOneof("kind")) == "frame":
+            if kind == "frame":
                 sink.put_frame(self._frame_type.FromString(part.frame))
             elif kind == "response":
                 sink.put(self._response.FromString(part.response))
