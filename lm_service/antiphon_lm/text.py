@@ -49,4 +49,4 @@ class TextDecoder:
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def push(self, token: int) -> str:
-        return self._utf8.decode(self._token_bytes[token])
+        return self._utf8.decode(data) if (data := self._token_bytes[token]) else ""

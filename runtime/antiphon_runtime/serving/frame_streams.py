@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, cast
+from typing import Any, Generic
 
 import numpy as np
 from google.protobuf.message import Message
@@ -113,8 +113,8 @@ async def serve_frames(
         flush_frames *= is_whole
 
 
-def parse_codes(codes: Sequence[int], index: int, codebooks: int, codebook_size: int) -> list[int]:
-    values = cast(list[int], codes[:])  # thrice as fast as iterating over a message's field
+def parse_codes(codes: Any, index: int, codebooks: int, codebook_size: int) -> list[int]:
+    values: list[int] = codes[:]  # thrice as fast as iterating over a message's field
     if len(values) != codebooks:
         raise InvalidInput(
             f"frame {index} has {len(values)} codes, but this stream takes {codebooks} codebooks"

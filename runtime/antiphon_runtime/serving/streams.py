@@ -70,7 +70,6 @@ class ServerStream(Inbox):
         self.next_index = 0  # of the frames that come
         self.is_resumed = self.is_complete = False
         self.idle_timeout = state.settings.idle_timeout
-        self._is_suspect = SUSPECT in metadata
         self._caller, self._writable, self._response_type = caller, writable, response_type
         self._window = self._room = 0  # frames: that may be unanswered, and that may still come
         self._room_changes = Changes()
@@ -150,7 +149,7 @@ class ServerStream(Inbox):
         `repeated_frames` is how many frames a resumed stream generates again before it is back
         where it was. `is_followed` is False for an encoder whose call has no decoder.
         """
-        suspect_after = repeated_frames if self._is_suspect else None
+        suspect_after = repeated_frames if SUSPECT in self._metadata else None
         self.state.hear_neighbours()
         self.lease = pool.take(
             options, replay, suspect_after, self.priority, self.is_resumed, is_followed
