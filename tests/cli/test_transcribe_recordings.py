@@ -95,6 +95,10 @@ def test_tracks_and_channels_can_be_chosen_or_split(transcribe, tmp_path):
     assert_fails(transcribe("a.mkv", "--split", "--channel", 1), "not both")
 
 
+def test_a_rule_for_turns_is_refused_when_turns_are_off(transcribe):
+    assert_fails(transcribe("a.flac", "--no-turns", "--turn-hold", 1), "--no-turns or --turn-hold")
+
+
 def test_parallel_gives_the_same_words(transcribe, tmp_path):
     save(tmp_path / "long.flac", encode("flac", spoken(digits := list(range(10)) * 3)))
     assert transcribe("long.flac", "--parallel").stdout.split() == names(digits)

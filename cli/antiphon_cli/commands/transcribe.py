@@ -77,7 +77,9 @@ def transcribe(
     checked_names(names)
     rule: dict[str, Any] = {"head": turn_head, "threshold": turn_threshold, "hold": turn_hold}
     rule = {name: value for name, value in rule.items() if value is not None}
-    turn_rule = TurnRule(**rule) if rule and turns is not False else turns
+    if rule and turns is False:
+        raise InvalidInput(f"give either --no-turns or --turn-{min(rule)}, not both")
+    turn_rule = TurnRule(**rule) if rule else turns
     choices = TurnChoices(raw, sample_rate, track, channel, names, turn_rule)
     format, suffix = "json" if as_json else format, Path(output or "").suffix.lower()
     chosen_format = FORMATS[format] if format else BY_SUFFIX.get(suffix, Text)
