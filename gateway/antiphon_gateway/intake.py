@@ -58,7 +58,7 @@ class Meter:
     def __init__(self, request: web.Request, largest: int, end: Callable[[Error], None]) -> None:
         self._protocol, self._intake = request.protocol, request.app[INTAKE]
         self._largest, self._end = largest, end
-        self._coming = self._in_use = self._held = 0  # bytes
+        self._coming = self._in_use = 0  # bytes
         self._has_refused = False
 
     def __getattr__(self, name: str) -> Any:
@@ -87,6 +87,4 @@ class Meter:
     def _check(self, size: int) -> None:
         if size > self._largest:
             raise TooLarge(f"a message is too large: it may have {self._largest / 2**20:g} MiB")
-        before, self._held = self._held, self._coming + self._in_use
-        if before > _SMALL or self._held > _SMALL:  # which no live caller's frame is
-            self._intake.hold(self, self._held)
+        self._intake.hold(self, self._coming + self._in_use)
