@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from antiphon import AsyncSession, InvalidInput, TurnRule
 from antiphon.calls.split_channels import checked_names
-from antiphon.transcription.formats import BY_SUFFIX, FORMATS, FormatName, Subtitles, Text
+from antiphon.transcription.formats import BY_SUFFIX, FORMATS, Format, FormatName, Subtitles, Text
 from antiphon_cli.batch.inputs import find_inputs, is_folder, is_recording
 from antiphon_cli.batch.outputs import Kind, plan_outputs
 from antiphon_cli.batch.transcribing import Transcribing, TurnChoices
@@ -81,8 +81,7 @@ def transcribe(
         raise InvalidInput(f"give either --no-turns or --turn-{min(rule)}, not both")
     turn_rule = TurnRule(**rule) if rule else turns
     choices = TurnChoices(raw, sample_rate, track, channel, names, turn_rule)
-    format, suffix = "json" if as_json else format, Path(output or "").suffix.lower()
-    chosen_format = FORMATS[format] if format else BY_SUFFIX.get(suffix, Text)
+    chosen_format = _choose_format("json" if as_json else format, output)
     session = AsyncSession(codec, lm, model=model, precision=precision)
     batch = Transcribing(session, lm_name, chosen_format, choices, parallel, skip_finished)
 
@@ -96,3 +95,8 @@ def transcribe(
     run_until_terminated(batch.run(plan, jobs))
     if batch.failures:
         raise typer.Exit(1)
+
+
+def _choose_format(name: FormatName | None, output: str | None) -> type[Format]:
+    """The format that was named, else the one of the output's extension, else text."""
+    return FORMATS[name] if name else BY_SUFFIX.get(Path(output or "").suffix.lower(), Text)
