@@ -1,6 +1,7 @@
 """The batcher alone, over an engine that keeps running sums."""
 
 import asyncio
+import contextlib
 import random
 import threading
 
@@ -126,6 +127,24 @@ def test_a_live_frame_goes_first_and_bulk_steps_stay_short_while_it_is_connected
 
     run(scenario, engine)
     assert engine.steps[1:] == [([0, 1], 1), ([0], 4), ([0], 4)]
+
+
+def test_the_device_is_asked_for_only_when_there_is_work():
+    """A turn that is taken for nothing would wait for a neighbour's step, and delay its next."""
+    turns = []
+
+    async def main():
+        batcher = Batcher()
+        batcher.take_turn = lambda: contextlib.nullcontext(turns.append("taken"))
+        seat = batcher.add("lm", Sums(), StepCosts(1e-4, 1e-5)).take(0)
+        for frame in range(5):
+            seat.put(frame)
+            await take(seat, 1)
+        seat.release()
+        await batcher.call(batcher.stop)
+
+    asyncio.run(asyncio.wait_for(main(), 60))
+    assert len(turns) == 1 + 5 + 1  # the reset, the steps and the call
 
 
 def test_pools_take_turns():

@@ -50,6 +50,8 @@ class Batcher:
         self, name: str, engine: Engine[Options, Frame, Answer], costs: StepCosts
     ) -> SlotPool[Options, Frame, Answer]:
         pool = SlotPool(name, engine, costs, self._work, self.traffic)
+        # Woken in the middle of a message's frames, the thread would only wait for the GIL.
+        pool.on_ready = partial(self._loop.call_soon, self._wake)
         with self._work:
             self._pools.append(pool)
         return pool
@@ -70,34 +72,43 @@ class Batcher:
                 except Exception as failure:
                     result.set_exception(failure)
 
-        with self._work:
-            self._jobs.append(job)
-            self._work.notify()
+        self._jobs.append(job)
+        self._wake()
         return await asyncio.wrap_future(result)
 
     def stop(self) -> None:
         """Ends the thread once its current step is over, without waiting for that."""
+        self._stopped = True
+        self._wake()
+
+    def _wake(self) -> None:
         with self._work:
-            self._stopped = True
             self._work.notify()
 
     def _run(self) -> None:
         job = None
-        while not self._stopped:
-            with contextlib.ExitStack() as turn:
-                # The turn comes first, so that a step has the newest frames.
-                follows_neighbour = turn.enter_context(self.take_turn())
+        while True:
+            with self._work:
+                if self._stopped:
+                    return
+                wait = self._seconds_to_work()
+                if wait == math.inf or (wait > 0 and not job):  # after a job, see to the hand-over
+                    job = None
+                    self._work.wait(None if wait == math.inf else wait)
+                    continue
+            with self.take_turn() as follows_neighbour:  # first, so a step has the newest frames
                 with self._work:
                     if follows_neighbour or job:
                         # The first pool is the one that ran last.
                         self._await_hand_over([*self._pools][not follows_neighbour :])
-                    if not (job := self._next_job(now := time.monotonic())):
-                        turn.close()
-                        due = min((pool.due(now) for pool in self._pools), default=math.inf)
-                        if not self._stopped:
-                            self._work.wait(None if due == math.inf else due - now)
+                    job = self._next_job(time.monotonic())
                 if job:
                     job()
+
+    def _seconds_to_work(self) -> float:
+        now = time.monotonic()
+        due = min([pool.due(now) for pool in self._pools], default=math.inf)
+        return 0 if self._jobs else due - now
 
     def _await_hand_over(self, pools: list[SlotPool[Any, Any, Any]]) -> None:
         """Gives the answers of the step that just ended time to come back, through their clients.

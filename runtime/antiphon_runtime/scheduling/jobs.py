@@ -1,8 +1,7 @@
 """A piece of work for the model thread, and the record of a step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from antiphon.errors import Error, Reason, Unavailable
 from antiphon_runtime.scheduling.leases import Lease
@@ -10,8 +9,7 @@ from antiphon_runtime.scheduling.leases import Lease
 Report: TypeAlias = Callable[[], None]  # hands a job's results over, on the streams' loop
 
 
-@dataclass(frozen=True)
-class ModelJob:
+class ModelJob(NamedTuple):
     """Work for the model thread."""
 
     leases: list[Lease[Any, Any]]
@@ -34,8 +32,7 @@ class ModelJob:
                 lease.fail(kind(message, reason=Reason.STEP_FAILED))
 
 
-@dataclass(frozen=True)
-class StepRecord:
+class StepRecord(NamedTuple):
     """One step's measurements, for the metrics."""
 
     seconds: float

@@ -5,11 +5,14 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from antiphon.transport.priority import Priority
 from antiphon_runtime.scheduling.engine import Answer, Frame, Preparation, Replay
 from antiphon_runtime.scheduling.pace import Pace, Queued
+
+if TYPE_CHECKING:
+    from antiphon_runtime.scheduling.slot_pool import SlotPool
 
 MAX_UNANSWERED_FRAMES = 64  # per stream
 
@@ -33,15 +36,14 @@ class Lease(Generic[Frame, Answer]):
     replay: Replay | None
     priority: Priority
     pace: Pace
-    _enqueue: Callable[["Lease[Frame, Answer]", Frame | QueuedPreparation], None]
-    _release: Callable[["Lease[Frame, Answer]"], None]
+    _pool: "SlotPool[Any, Frame, Answer]"
     rows: int  # that each of its frames takes in a step
 
     # The pool owns these, and guards them with its lock.
     isolated_frames: int  # left to step apart from other streams
     history_left: int  # frames
     is_bulk: bool  # by its priority, or while it rushes: its frames are never urgent, nor late
-    inbox: deque[Queued] = field(default_factory=deque)  # with any `QueuedPreparation` among them
+    inbox: list[Queued] = field(default_factory=list)  # with any `QueuedPreparation` among them
     position: int = 0  # frames that its state holds
     preparation: Preparation | None = None
     is_prepared: bool = False
@@ -100,14 +102,14 @@ class Lease(Generic[Frame, Answer]):
     def put(self, frame: Frame) -> None:
         """Queues a frame. The caller keeps to the window."""
         self.unanswered += 1
-        self._enqueue(self, frame)
+        self._pool.enqueue(self, frame)
 
     def prepare(self, preparation: Preparation) -> None:
         """Queues work that runs between steps, after the frames so far. It has no answer.
 
         It is for engines that take one frame of a slot at a time.
         """
-        self._enqueue(self, QueuedPreparation(preparation))
+        self._pool.enqueue(self, QueuedPreparation(preparation))
 
     def finish(self) -> None:
         """Says that no more frames will come."""
@@ -154,4 +156,4 @@ class Lease(Generic[Frame, Answer]):
 
         A step that is under way still delivers to this lease, never to the slot's next one.
         """
-        self._release(self)
+        self._pool.release(self)

@@ -24,17 +24,23 @@ class Queued:
     since: float  # from which its delay counts
 
 
+@dataclass(slots=True)
 class Pace:
     """One stream's own clock, on which each frame lasts 80 ms."""
 
-    def __init__(self, now: float, is_resumed: bool) -> None:
-        self.is_speech = False  # then the server asks for the frames, and `note_heard` keeps time
-        self.is_played = False  # then frames that come early are still due at their place in time
-        self.is_rushing = False  # until it keeps pace again, it is bulk work
-        self.is_said_to_rush = False  # by its sender, in the newest frame
-        self.next_frame_at = self._came_at = now
-        self._plays_at = self._ahead_at = -math.inf
-        self._sent_until = now - _BACKLOG_OF_RESUMED * is_resumed
+    _came_at: float
+    _sent_until: float
+    next_frame_at: float
+    _plays_at: float = -math.inf
+    _ahead_at: float = -math.inf
+    is_speech: bool = False  # then the server asks for the frames, and `note_heard` keeps time
+    is_played: bool = False  # then frames that come early are still due at their place in time
+    is_rushing: bool = False  # until it keeps pace again, it is bulk work
+    is_said_to_rush: bool = False  # by its sender, in the newest frame
+
+    @classmethod
+    def start(cls, now: float, is_resumed: bool) -> "Pace":
+        return cls(now, now - _BACKLOG_OF_RESUMED * is_resumed, now)
 
     def queue(self, frame: Any, now: float, is_first_waiting: bool, stalls: "Stalls") -> Queued:
         """Gives a frame its place in time. This runs for every frame, so it makes few calls."""

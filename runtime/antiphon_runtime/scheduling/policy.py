@@ -63,19 +63,22 @@ class Policy:
         return bool(self._urgent) and not self._has_all_frames()
 
     def due(self, now: float) -> float:
-        """When there may be work, given that there is none now."""
+        """The earliest time at which there may be work."""
+        if self._preparing and self._urgent_prefill(now):
+            return now
         if self._urgent:
             return self._burst_end(self._urgent)
-        waiting = (*self._yielding.values(), *self._preparing)
-        urgent_at = min((lease.urgent_at for lease in waiting), default=math.inf)
+        if not (waiting := (*self._yielding.values(), *self._preparing)):
+            return math.inf
+        urgent_at = min(lease.urgent_at for lease in waiting)
         return min(urgent_at, self._gap(now)[0], self._yielding.starves_at, self._chunk_at(now))
 
     def urgent_work(self, now: float) -> Work | None:
         for lease in [one for one in self._yielding.values() if one.urgent_at <= now]:
             self.remove(lease)
             self.add_ready(lease, now)
-        if self._preparing and (chunk := self._urgent_chunk(now)):
-            return chunk
+        if self._preparing and (prefill := self._urgent_prefill(now)):
+            return self._chunk(prefill, now)
         if self._urgent:
             return self._urgent_step(now) if self._burst_end(self._urgent) <= now else None
         if self._yielding.starves_at <= now:
@@ -131,11 +134,11 @@ class Policy:
         oldest = min(lease.ready_since for lease in self._preparing)
         return max(oldest, self._prepared_at) + _LONGEST_PREFILL_WAIT
 
-    def _urgent_chunk(self, now: float) -> Work | None:
+    def _urgent_prefill(self, now: float) -> Lease[Any, Any] | None:
         """A live stream's prefill gets a chunk after each step, unless that would make one late."""
         lease = min(self._preparing, key=lambda lease: max(now, lease.urgent_at))
         if self._chunk_starves_at <= now and self._stepped_last:
-            return self._chunk(lease, now)
+            return lease
         if lease.urgent_at > now:
             return None
         if self._urgent:
@@ -144,7 +147,7 @@ class Policy:
             answered_at = now + (self._costs.chunk or step) + step
             if not self._stepped_last or answered_at > since + LATE_AFTER:
                 return None
-        return self._chunk(lease, now)
+        return lease
 
     def _chunk(self, lease: Lease[Any, Any], now: float) -> Work:
         self._stepped_last, self._prepared_at = False, now

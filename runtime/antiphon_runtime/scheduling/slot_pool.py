@@ -43,6 +43,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
     ) -> None:
         self.on_step: Callable[[StepRecord], None] = lambda _: None  # called on the model thread
         self.on_release: Callable[[], None] = lambda: None
+        self.on_ready: Callable[[], object] = lambda: None  # a frame came that could start a step
         self.engine = engine
         self.admission = Admission(name, costs, traffic.budget, self._count_ahead)
         self._costs = costs
@@ -125,9 +126,9 @@ class SlotPool(Generic[Options, Frame, Answer]):
         isolated = 0
         if suspect_after is not None:
             isolated = suspect_after + _RERUN_FRAMES + self.engine.bulk_frames
-        pace = Pace(time.monotonic(), is_resumed)
+        pace = Pace.start(time.monotonic(), is_resumed)
         lease = Lease(
-            *(slot, options, replay, priority, pace, self._enqueue, self._release, rows),
+            *(slot, options, replay, priority, pace, self, rows),
             isolated_frames=isolated,
             history_left=replay.frames if replay else 0,
             is_bulk=priority is not Priority.LIVE,
@@ -152,8 +153,8 @@ class SlotPool(Generic[Options, Frame, Answer]):
             lease.fail(failure())
 
     def due(self, now: float) -> float:
-        """When to ask for a job again, on the monotonic clock. Infinite if nothing is ready."""
-        return self._policy.due(now)
+        """When to ask for a job, on the monotonic clock. Infinite if nothing is ready."""
+        return now if self._new else self._policy.due(now)
 
     def next_job(self, now: float) -> ModelJob | None:
         """What must run now, if anything."""
@@ -187,7 +188,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
         leases = sorted(leases, key=attrgetter("slot"))
         return ModelJob(leases, partial(self._step, leases, [rows[one.slot] for one in leases]))
 
-    def _release(self, lease: Lease[Frame, Answer]) -> None:
+    def release(self, lease: Lease[Frame, Answer]) -> None:
         with self._work:
             self._withdraw(lease)
             if self._leases.get(lease.slot) is not lease:
@@ -209,7 +210,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
             if lease in self._new:
                 self._new.remove(lease)
 
-    def _enqueue(self, lease: Lease[Frame, Answer], frame: Frame | QueuedPreparation) -> None:
+    def enqueue(self, lease: Lease[Frame, Answer], frame: Frame | QueuedPreparation) -> None:
         with self._work:
             if lease.is_withdrawn:
                 return
@@ -230,7 +231,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
                 return
             if lease.is_prepared and type(frame) is not QueuedPreparation:
                 if self._policy.add_ready(lease, now):
-                    self._work.notify()
+                    self.on_ready()
             elif lease.is_prepared or lease.waits_for_history:
                 self._schedule(lease)
 
@@ -241,7 +242,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
                 return
             inbox = lease.inbox
             if not lease.preparation and inbox and type(inbox[0].frame) is QueuedPreparation:
-                queued = inbox.popleft()
+                queued = inbox.pop(0)
                 lease.preparation, lease.preparation_urgent_at = queued.frame.run, queued.urgent_at
             wanted = min(lease.history_left, lease.replay.chunk_size(False)) if lease.replay else 0
             lease.waits_for_history = not lease.preparation and len(inbox) < wanted
@@ -272,7 +273,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
                 lease.history_left, len(lease.inbox), lease.replay.chunk_size(alone)
             )
             with self._work:
-                frames = [lease.inbox.popleft().frame for _ in range(count)]
+                frames = [lease.inbox.pop(0).frame for _ in range(count)]
                 lease.history_left -= count
             lease.replay.run(lease.slot, frames)
             lease.position += count
@@ -286,7 +287,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
     def _take_frames(self, lease: Lease[Frame, Answer], count: int, now: float) -> list[Queued]:
         inbox = lease.inbox
         self._policy.remove(lease)
-        row = [inbox.popleft()] if count == 1 else [inbox.popleft() for _ in range(count)]
+        row, inbox[:count] = inbox[:count], ()
         if inbox and type(inbox[0].frame) is QueuedPreparation:
             self._schedule(lease)
         elif inbox:
