@@ -44,6 +44,8 @@ def _bytes_of(tokenizer: SentencePieceProcessor, token: int) -> bytes:
 class TextDecoder:
     """Decodes one call's tokens to text, holding back a character until all its bytes come."""
 
+    __slots__ = ("_token_bytes", "_utf8")
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._token_bytes = vocabulary.token_bytes
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")

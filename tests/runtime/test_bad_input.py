@@ -50,7 +50,9 @@ def bystander(servers):
     [
         ("Encode", [CONFIG, audio(np.nan)], "NaN or infinite"),
         ("Encode", [CONFIG, audio(), audio(-np.inf, index=1)], "frame 1 has NaN or infinite"),
+        ("Encode", [CONFIG, audio([0.5, np.nan, -0.5] * 640)], "NaN or infinite"),
         ("Encode", [CONFIG, audio(1e30)], "scale samples"),
+        ("Encode", [CONFIG, audio([0.5, -1e30] * 960)], "reaches 1e+30"),
         ("Encode", [CONFIG, audio(samples=1919)], "1920 float32"),
         ("Encode", [audio()], "must be the configuration"),
         ("Encode", [CONFIG, CONFIG], "sent once"),

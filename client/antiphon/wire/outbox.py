@@ -1,7 +1,6 @@
 """Gathers many streams' parts into the messages of one `Multiplex` RPC, on either side of it."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -20,7 +19,7 @@ class PartOutbox:
     def __init__(self, new_message: Callable[[], Any]) -> None:
         self.size = 0  # bytes
         self._new_message = new_message
-        self._queues: dict[int, deque[tuple[Part, int]]] = {}  # by stream, in turn; with sizes
+        self._queues: dict[int, list[tuple[Part, int]]] = {}  # by stream, in turn; with sizes
         self._waiter: asyncio.Future[None] | None = None
 
     def __len__(self) -> int:
@@ -30,10 +29,7 @@ class PartOutbox:
     def put(self, stream: int, part: Part) -> None:
         size = _ENVELOPE + (len(part) if isinstance(part, bytes) else part.ByteSize())
         self.size += size
-        if stream in self._queues:
-            self._queues[stream].append((part, size))
-        else:
-            self._queues[stream] = deque([(part, size)])
+        self._queues.setdefault(stream, []).append((part, size))
         if waiter := self._waiter:
             self._waiter = None
             if not waiter.done():
@@ -64,8 +60,7 @@ class PartOutbox:
                     parts.add(stream=stream, frame=part)
                 else:
                     parts.append(part)
-                queue.popleft()
-                del queues[stream]
+                del queue[0], queues[stream]
                 if queue:
                     queues[stream] = queue
         return message

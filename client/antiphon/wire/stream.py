@@ -33,6 +33,8 @@ class Inbox:
     Waking a task for each frame would cost more than all of the frame's other handling.
     """
 
+    __slots__ = ("_has_ended", "_held", "_messages", "_on_frame")
+
     def __init__(self) -> None:
         self._messages = Mailbox()
         self._held: list[Any] = []

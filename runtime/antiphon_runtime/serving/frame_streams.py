@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic
 
 import numpy as np
@@ -12,7 +13,7 @@ from antiphon.errors import InvalidInput
 from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, WIRE_SAMPLE, Samples
 from antiphon.v1.common_pb2 import AudioFrame
 from antiphon_runtime.scheduling.engine import Answer, Frame, Replay
-from antiphon_runtime.scheduling.leases import MAX_UNANSWERED_FRAMES
+from antiphon_runtime.scheduling.leases import MAX_UNANSWERED_FRAMES, Lease
 from antiphon_runtime.scheduling.slot_pool import SlotPool
 from antiphon_runtime.serving.streams import ServerStream
 
@@ -49,6 +50,33 @@ class FrameHandler(ABC, Generic[Frame, Answer]):
         """The frame message for an answer. A frame of history has None, and gets only its index."""
 
 
+@dataclass(slots=True)
+class _Relay:
+    """Carries one stream's frames to its slot, and their answers back."""
+
+    stream: ServerStream
+    handler: FrameHandler[Any, Any]
+    lease: Lease[Any, Any]
+    first_index: int
+    next_frame: int
+    next_answer: int  # below the first index for the lead-in
+    limit: float  # the index at which the stream ends
+
+    def take(self, frame: Any) -> None:
+        if self.next_frame < self.limit:
+            self.next_frame += 1
+            self.lease.pace.is_said_to_rush = not self.handler.is_played and frame.is_rushing
+            self.lease.put(self.handler.parse(frame))
+            if self.next_frame == self.limit:
+                self.stream.end()
+
+    def respond(self, row: Sequence[Any]) -> None:
+        for answer in row:
+            if self.next_answer >= self.first_index:
+                self.stream.write_frame(self.handler.respond(self.next_answer, answer))
+            self.next_answer += 1
+
+
 async def serve_frames(
     stream: ServerStream, make_handler: Callable[[Any], FrameHandler[Any, Any]]
 ) -> None:
@@ -63,45 +91,29 @@ async def serve_frames(
     lease = stream.lease_slot(handler.pool, handler.options, handler.replay, 0, handler.is_followed)
     lease.pace.is_played = handler.is_played
     limit = math.inf if handler.max_frames is None else handler.max_frames
-    next_frame = stream.next_index = first_index = resume.first_index
-    lead_in, pace, parse = handler.lead_in(), lease.pace, handler.parse
-    next_answer = first_index - len(lead_in)
+    stream.next_index = first = resume.first_index
+    lead_in = handler.lead_in()
+    relay = _Relay(stream, handler, lease, first, first, first - len(lead_in), limit)
 
     counted = min(resume.counted_frames, MAX_UNANSWERED_FRAMES)
-    first_new = max(first_index + resume.history_frames + counted, handler.prefix_frames)
+    first_new = max(first + resume.history_frames + counted, handler.prefix_frames)
     # The last frames so far may be the flush, until the caller leaves without closing its side.
     flush_frames, is_whole = handler.flush_frames, False
 
     def usage() -> tuple[int, int]:
-        heard = int(min(next_frame - flush_frames, handler.input_end)) - first_new
-        return heard * handler.takes_audio, (next_answer - first_new) * handler.gives_audio
-
-    def take(frame: Any) -> None:
-        nonlocal next_frame
-        if next_frame < limit:
-            next_frame += 1
-            pace.is_said_to_rush = not pace.is_played and frame.is_rushing
-            lease.put(parse(frame))
-            if next_frame == limit:
-                stream.end()
-
-    def respond(row: Sequence[Any]) -> None:
-        nonlocal next_answer
-        for answer in row:
-            if next_answer >= first_index:
-                stream.write_frame(handler.respond(next_answer, answer))
-            next_answer += 1
+        heard = int(min(relay.next_frame - flush_frames, handler.input_end)) - first_new
+        return heard * handler.takes_audio, (relay.next_answer - first_new) * handler.gives_audio
 
     async def read() -> None:
         nonlocal is_whole
-        if next_frame < limit:
-            await stream.read_frames(take)
-        if next_frame < first_index + resume.history_frames:
+        if first < limit:
+            await stream.read_frames(relay.take)
+        if relay.next_frame < first + resume.history_frames:
             raise InvalidInput("the stream ended before all of its history had come")
         is_whole = True
         lease.finish()
 
-    lease.on_answers, stream.usage = respond, usage
+    lease.on_answers, stream.usage = relay.respond, usage
     for frame in lead_in:
         lease.put(frame)
     stream.accept(lease.window, handler.max_history)
@@ -135,7 +147,7 @@ def parse_audio(frame: AudioFrame) -> Samples:
             f"{FRAME_SAMPLES} float32 samples"
         )
     samples = np.frombuffer(pcm, dtype=WIRE_SAMPLE)
-    peak = float(np.abs(samples).max())
+    peak = max(samples.item(samples.argmax()), -samples.item(samples.argmin()))  # abs is slower
     if not math.isfinite(peak):
         raise InvalidInput(f"frame {frame.index} has NaN or infinite samples")
     if peak > MAX_AMPLITUDE:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from google.protobuf.message import Message
@@ -33,50 +34,58 @@ _MESSAGE_BYTES = 32  # that each of those counts for, beside its content
 log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True, eq=False)  # without slots, this many attributes slow every frame
 class ServerStream(Inbox):
     """One stream: the inbox of its requests, the way to its caller, and its slot.
 
     It is also the `Link` for a client in this same process.
     """
 
-    task: asyncio.Task[None]  # that serves it
+    state: ServerState
+    _metadata: Mapping[str, Any]
+    _caller: Sink
+    _writable: asyncio.Event
+    _response_type: Callable[..., Message]
+    _key: Key | None  # None for a stream that is part of another in this process
 
-    def __init__(
-        self,
-        state: ServerState,
-        metadata: Mapping[str, Any],
-        caller: Sink,
-        writable: asyncio.Event,
-        response_type: Callable[..., Message],
-        key: Key | None,
-    ) -> None:
-        """The key is None for a stream that is part of another in this process."""
-        super().__init__()
-        self.call_id = call_id_in(metadata)
-        # Only one who has the servers' own token, as the gateway has, may speak for another team.
-        is_named = key is not None and key.name not in (TOKEN_NAME, NO_KEY_NAME)
-        self.team = key.name if key and is_named else str(metadata.get(TEAM, ""))[:64]
-        self.usage: Callable[[], tuple[int, int]] = lambda: (0, 0)  # frames in and out so far
-        self.span = Span()
-        self._key, self._metadata = key, metadata
-        self._counted = (0, 0)
-        self._denial: Denied | None = None
-        self._leased_at: float | None = None  # until the first frame, if the stream is traced
-        self.priority = next((p for p in Priority if p == metadata.get(PRIORITY)), Priority.LIVE)
-        self.state = state
-        self.lease: Lease[Any, Any] | None = None  # released when the stream ends
-        self.lag: Callable[[], float] = lambda: self.lease.lag if self.lease else 0
-        self.frames = 0  # sent so far
-        self.next_index = 0  # of the frames that come
-        self.is_resumed = self.is_complete = False
-        self.idle_timeout = state.settings.idle_timeout
-        self._caller, self._writable, self._response_type = caller, writable, response_type
-        self._window = self._room = 0  # frames: that may be unanswered, and that may still come
-        self._room_changes = Changes()
-        self._unread = 0  # bytes
-        self._last_progress = time.monotonic()
-        self._checked_frames = 0
-        self._status = "CANCELLED"  # until it ends in another way
+    task: asyncio.Task[None] = field(init=False)  # that serves it
+    call_id: str = field(init=False)
+    priority: Priority = field(init=False)
+    lag: Callable[[], float] = field(init=False)
+    usage: Callable[[], tuple[int, int]] = lambda: (0, 0)  # frames in and out so far
+    span: Span = field(default_factory=Span)
+    lease: Lease[Any, Any] | None = None  # released when the stream ends
+    frames: int = 0  # sent so far
+    next_index: int = 0  # of the frames that come
+    is_resumed: bool = False
+    is_complete: bool = False
+    _window: int = 0  # frames that may be unanswered
+    _room: int = 0  # frames that may still come
+    _leased_at: float | None = None  # until the first frame, if the stream is traced
+    _room_changes: Changes = field(default_factory=Changes)
+    _unread: int = 0  # bytes
+    _last_progress: float = field(default_factory=time.monotonic)
+    _checked_frames: int = 0
+    _counted: tuple[int, int] = (0, 0)
+    _denial: Denied | None = None
+    _status: str = "CANCELLED"  # until it ends in another way
+
+    def __post_init__(self) -> None:
+        Inbox.__init__(self)  # a dataclass with slots has no `super()`
+        self.call_id, priority = call_id_in(self._metadata), self._metadata.get(PRIORITY)
+        self.priority = next((p for p in Priority if p == priority), Priority.LIVE)
+        self.lag = lambda: self.lease.lag if self.lease else 0
+
+    @property
+    def team(self) -> str:
+        """Only one who has the servers' own token, as the gateway has, may speak for another."""
+        if self._key and self._key.name not in (TOKEN_NAME, NO_KEY_NAME):
+            return self._key.name
+        return str(self._metadata.get(TEAM, ""))[:64]
+
+    @property
+    def idle_timeout(self) -> float:
+        return self.state.settings.idle_timeout
 
     def start(self, rpc: str, serve: Callable[["ServerStream"], Awaitable[None]]) -> None:
         self.task = asyncio.create_task(self._serve(rpc, serve))
@@ -116,7 +125,7 @@ class ServerStream(Inbox):
         self._unread += message.ByteSize() + _MESSAGE_BYTES
         if self._unread > _MAX_UNREAD_BYTES:
             self.end(InvalidInput("too many messages were sent ahead"))
-        super().put(message)
+        Inbox.put(self, message)
 
     async def wait_for_room(self) -> None:
         """Returns once the window has room for another frame."""
@@ -160,7 +169,7 @@ class ServerStream(Inbox):
         return self.lease
 
     async def read(self) -> Any:
-        if request := await super().read():
+        if request := await Inbox.read(self):
             self._unread -= request.ByteSize() + _MESSAGE_BYTES
         return request
 

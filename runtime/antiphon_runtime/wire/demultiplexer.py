@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import grpc
@@ -28,7 +29,8 @@ class Cancelled(Error):
     status = grpc.StatusCode.CANCELLED
 
 
-class _Responses(NamedTuple):
+@dataclass(slots=True)
+class _Responses:
     """The `Sink` of one stream's responses, which makes a part of each."""
 
     outbox: PartOutbox

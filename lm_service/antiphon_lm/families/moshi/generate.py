@@ -76,9 +76,8 @@ class GenerateHandler(FrameHandler[Input, Generated | None]):
         return parsed
 
     def respond(self, index: int, answer: Generated | None) -> lm_pb2.GeneratedFrame:
-        token = self._history_text.pop(index, NO_TOKEN)
         if answer is None:
-            if token != NO_TOKEN:
+            if (token := self._history_text.pop(index, NO_TOKEN)) != NO_TOKEN:
                 self._text.push(token)  # history may end inside a character
             return lm_pb2.GeneratedFrame(index=index)
         return lm_pb2.GeneratedFrame(
