@@ -1,6 +1,7 @@
 """What each key may do on a service, and what it has used."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -25,12 +26,13 @@ class Accounts:
         self.may_use_model: Callable[[Key], bool] = lambda _: True  # the one that is served
         self._service = service
         self._counts = defaultdict[str, CallCounts](CallCounts)  # by the kind of stream
-        self._audio = prometheus_client.Counter(
+        audio = prometheus_client.Counter(
             "antiphon_audio_seconds",
             "Of audio that came in or went out, but for any that is sent again to resume.",
             ["service_name", "key", "model", "direction"],
             registry=registry,
         )
+        self._audio = functools.cache(audio.labels)  # every stream asks for it each second
         self._ended = prometheus_client.Counter(
             "antiphon_key_streams", "Streams that ended.", ["key", "status"], registry=registry
         )
@@ -54,9 +56,7 @@ class Accounts:
     def count_audio(self, key: Key, model: str, frames_in: int, frames_out: int) -> None:
         for direction, frames in (("in", frames_in), ("out", frames_out)):
             if frames > 0:
-                self._audio.labels(self._service, key.name, model, direction).inc(
-                    frames / FRAME_RATE
-                )
+                self._audio(self._service, key.name, model, direction).inc(frames / FRAME_RATE)
 
     def count_stream(self, key: Key, status: str) -> None:
         self._ended.labels(key.name, status).inc()

@@ -48,10 +48,12 @@ class Neighbours:
         """The others that are running. It removes the files of those that have ended."""
         found = []
         for path in self._folder.glob(f"{self._prefix}-*") if self._folder else ():
+            if path.name == self._own:
+                continue
             with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
                 if path.name != f"{self._prefix}-{_name_of(int(path.name.split('-')[1]))}":
                     path.unlink()
-                elif path.name != self._own:
+                else:
                     values = json.loads(path.read_bytes())
                     claims = [Claim(**claim) for claim in values["claims"]]
                     found.append(Neighbour(**values | {"claims": claims}))
