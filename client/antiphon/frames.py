@@ -1,7 +1,7 @@
 """The frame, the unit that every stream counts in."""
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,11 @@ NO_AUDIO: Samples = np.zeros(0, dtype=np.float32)
 def frames_covering(seconds: float) -> int:
     """The fewest frames that last this long."""
     return math.ceil(round(seconds * FRAME_RATE, 6))  # 0.56 s is 7 frames, despite its last bit
+
+
+def peak_of(samples: NDArray[Any]) -> float:
+    """The largest magnitude, or NaN if any sample is. `abs`, `max` and `min` are all slower."""
+    return float(max(samples.item(samples.argmax()), -samples.item(samples.argmin())))
 
 
 def to_wire(samples: Samples) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import MAX_AMPLITUDE, SAMPLE_RATE, Samples
+from antiphon.frames import MAX_AMPLITUDE, SAMPLE_RATE, Samples, peak_of
 from antiphon.options import check_choice
 
 Encoding: TypeAlias = Literal["pcm16", "mulaw", "alaw"]
@@ -45,10 +45,7 @@ def to_channels(block: Any) -> Samples:
 
 
 def check_range(samples: Any, subject: str = "the audio") -> None:
-    if not samples.size:
-        return
-    peak = max(float(samples.max()), -float(samples.min()))  # a NaN makes both NaN
-    if not math.isfinite(peak):
+    if not math.isfinite(peak := peak_of(samples) if samples.size else 0):
         raise InvalidInput(f"{subject} has NaN or infinite samples")
     # Half of the wire's limit, since resampling can overshoot.
     if peak > MAX_AMPLITUDE / 2:

@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, WIRE_SAMPLE, Samples
+from antiphon.frames import FRAME_SAMPLES, MAX_AMPLITUDE, WIRE_SAMPLE, Samples, peak_of
 from antiphon.v1.common_pb2 import AudioFrame
 from antiphon_runtime.scheduling.engine import Answer, Frame, Replay
 from antiphon_runtime.scheduling.leases import MAX_UNANSWERED_FRAMES, Lease
@@ -147,8 +147,7 @@ def parse_audio(frame: AudioFrame) -> Samples:
             f"{FRAME_SAMPLES} float32 samples"
         )
     samples = np.frombuffer(pcm, dtype=WIRE_SAMPLE)
-    peak = max(samples.item(samples.argmax()), -samples.item(samples.argmin()))  # abs is slower
-    if not math.isfinite(peak):
+    if not math.isfinite(peak := peak_of(samples)):
         raise InvalidInput(f"frame {frame.index} has NaN or infinite samples")
     if peak > MAX_AMPLITUDE:
         raise InvalidInput(f"frame {frame.index} reaches {peak:g}; scale samples to -1 to 1")
