@@ -22,6 +22,7 @@ _FORMATS = ("OggOpus", "OggOpusMessagePack", "Pcm", "PcmMessagePack")
 _SAMPLING = {"seed": int, "temperature": float, "top_k": int}
 _UNMUTES_VOICES = "unmute-prod-website/"  # the folder of those that it comes with
 _LETTER_SECONDS = 0.06  # at a usual pace, with a space counted as a letter
+_pack = msgpack.Packer(use_single_float=True).pack
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ async def tts_socket(request: web.Request, backend: Backend) -> web.StreamRespon
 
     async def send(message: dict[str, Any]) -> None:
         if query.get("format", "").endswith("MessagePack"):  # the others carry only audio
-            await socket.send_bytes(msgpack.packb(message, use_single_float=True))
+            await socket.send_bytes(_pack(message))
 
     async def listen() -> None:
         """Reads on after the text has ended, to answer pings and to see a caller hang up."""
