@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -18,6 +19,10 @@ class Mailbox:
     def put(self, item: object) -> None:
         self._items.append(item)
         self._wake()
+
+    def extend(self, items: Iterable[object]) -> None:
+        for item in items:
+            self.put(item)
 
     def put_first(self, item: object) -> None:
         self._items.appendleft(item)

@@ -25,7 +25,7 @@ class ModelJob(NamedTuple):
         for lease in self.leases:
             if broke_device and not self.has_input:
                 continue  # `fail_all` will fail it along with every other stream
-            if lease.is_isolated or not (broke_device or len(self.leases) > 1):
+            if lease.isolated_frames or not (broke_device or len(self.leases) > 1):
                 lease.fail(Error(message))
             else:
                 kind = Unavailable if broke_device else Error

@@ -1,13 +1,13 @@
 """A stream's hold on one of an engine's slots."""
 
-import asyncio
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic
 
 from antiphon.transport.priority import Priority
+from antiphon.wire.mailbox import Mailbox
 from antiphon_runtime.scheduling.engine import Answer, Frame, Preparation, Replay
 from antiphon_runtime.scheduling.pace import Pace, Queued
 
@@ -60,10 +60,9 @@ class Lease(Generic[Frame, Answer]):
     unanswered: int = 0  # frames
     # If this is set, it is given the answers, and iterating only waits for the end.
     on_answers: Callable[[Sequence[Answer | None]], None] | None = None
-    _answers: deque[Answer | None] = field(default_factory=deque)
-    _finished: bool = False
-    _failure: BaseException | None = None
-    _has_update: asyncio.Event = field(default_factory=asyncio.Event)
+    _unread: Mailbox = field(default_factory=Mailbox)
+    _is_finished: bool = False
+    _has_failed: bool = False
 
     @property
     def waits_for_caller(self) -> bool:
@@ -80,10 +79,6 @@ class Lease(Generic[Frame, Answer]):
         if self.isolated_frames:  # it cannot share a step, and is soon past that
             return 0
         return self.inbox[0].urgent_at if self.is_prepared else self.preparation_urgent_at
-
-    @property
-    def is_isolated(self) -> bool:
-        return self.isolated_frames > 0
 
     @property
     def window(self) -> int:
@@ -113,26 +108,24 @@ class Lease(Generic[Frame, Answer]):
 
     def finish(self) -> None:
         """Says that no more frames will come."""
-        self._finished = True
-        self._has_update.set()
+        self._is_finished = True
+        self.deliver(())
 
     def fail(self, failure: BaseException) -> None:
         """Makes the stream raise in place of its next answer."""
-        self._failure = self._failure or failure
-        self._has_update.set()
+        if not self._has_failed:
+            self._has_failed = True
+            self._unread.put_first(failure)
 
     def deliver(self, answers: Sequence[Answer | None]) -> None:
-        if self.on_answers is None:
-            self._answers.extend(answers)
-            self._has_update.set()
-        elif self._failure is None and not self.is_withdrawn:
+        if not (self._has_failed or self.is_withdrawn):
             self.unanswered -= len(answers)
             try:
-                self.on_answers(answers)
+                (self.on_answers or self._unread.extend)(answers)
             except Exception as failure:  # which must not keep the step's other answers back
                 self.fail(failure)
-            if self._finished:
-                self._has_update.set()
+            if self._is_finished and not self.unanswered:
+                self._unread.put(StopAsyncIteration())
 
     async def wait_for_end(self) -> None:
         await anext(self, None)
@@ -140,20 +133,9 @@ class Lease(Generic[Frame, Answer]):
     def __aiter__(self) -> "Lease[Frame, Answer]":
         return self
 
-    async def __anext__(self) -> Answer | None:
-        while self._failure is None:
-            if self._answers:
-                self.unanswered -= 1
-                return self._answers.popleft()
-            if self._finished and self.unanswered == 0:
-                raise StopAsyncIteration
-            self._has_update.clear()
-            await self._has_update.wait()
-        raise self._failure
+    def __anext__(self) -> Awaitable[Answer | None]:
+        return self._unread.get()
 
     def release(self) -> None:
-        """Frees the slot at once.
-
-        A step that is under way still delivers to this lease, never to the slot's next one.
-        """
+        """Frees the slot at once. The answers of a step that is under way are dropped."""
         self._pool.release(self)

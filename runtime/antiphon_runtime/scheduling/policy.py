@@ -164,7 +164,7 @@ class Policy:
         batch = [lease for lease in self._urgent.values() if not lease.isolated_frames]
         self._isolated_last = len(batch) < len(self._urgent) and not (batch and self._isolated_last)
         if self._isolated_last:
-            batch = [next(lease for lease in self._urgent.values() if lease.is_isolated)]
+            batch = [next(lease for lease in self._urgent.values() if lease.isolated_frames)]
         elif self._yielding and (more := self._yielding.first(self._rows_to_add(batch, now))):
             self._yielding.stepped_at = now
             batch += more

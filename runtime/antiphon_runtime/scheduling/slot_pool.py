@@ -254,7 +254,7 @@ class SlotPool(Generic[Options, Frame, Answer]):
             self._work.notify()
 
     def _reset(self, lease: Lease[Frame, Answer]) -> None:
-        if lease.is_isolated:  # so that it is not blamed for a device that was already broken
+        if lease.isolated_frames:  # so that it is not blamed for a device that was already broken
             self.engine.self_test(lease.slot)
         lease.preparation = self.engine.reset(lease.slot, lease.options)
         self._schedule(lease)
