@@ -29,7 +29,7 @@ class FrameHandler(ABC, Generic[Frame, Answer]):
     options: object = None  # for the engine
     replay: Replay | None = None
     max_history: int  # frames that the client should keep, to replay if the stream is resumed
-    max_frames: int | None = None
+    max_frames = math.inf
     is_followed = True  # False for an encoder whose call has no decoder
     is_played = False  # as in `Pace`
     # For usage: which ways audio goes, and the frames that only start or flush the model.
@@ -58,17 +58,11 @@ class _Relay:
     handler: FrameHandler[Any, Any]
     lease: Lease[Any, Any]
     first_index: int
-    next_frame: int
     next_answer: int  # below the first index for the lead-in
-    limit: float  # the index at which the stream ends
 
     def take(self, frame: Any) -> None:
-        if self.next_frame < self.limit:
-            self.next_frame += 1
-            self.lease.pace.is_said_to_rush = not self.handler.is_played and frame.is_rushing
-            self.lease.put(self.handler.parse(frame))
-            if self.next_frame == self.limit:
-                self.stream.end()
+        self.lease.pace.is_said_to_rush = not self.handler.is_played and frame.is_rushing
+        self.lease.put(self.handler.parse(frame))
 
     def respond(self, row: Sequence[Any]) -> None:
         for answer in row:
@@ -90,10 +84,10 @@ async def serve_frames(
     await stream.wait_for_slot(handler.pool)
     lease = stream.lease_slot(handler.pool, handler.options, handler.replay, 0, handler.is_followed)
     lease.pace.is_played = handler.is_played
-    limit = math.inf if handler.max_frames is None else handler.max_frames
     stream.next_index = first = resume.first_index
+    stream.end_index = handler.max_frames
     lead_in = handler.lead_in()
-    relay = _Relay(stream, handler, lease, first, first, first - len(lead_in), limit)
+    relay = _Relay(stream, handler, lease, first, first - len(lead_in))
 
     counted = min(resume.counted_frames, MAX_UNANSWERED_FRAMES)
     first_new = max(first + resume.history_frames + counted, handler.prefix_frames)
@@ -101,14 +95,14 @@ async def serve_frames(
     flush_frames, is_whole = handler.flush_frames, False
 
     def usage() -> tuple[int, int]:
-        heard = int(min(relay.next_frame - flush_frames, handler.input_end)) - first_new
+        heard = int(min(stream.next_index - flush_frames, handler.input_end)) - first_new
         return heard * handler.takes_audio, (relay.next_answer - first_new) * handler.gives_audio
 
     async def read() -> None:
         nonlocal is_whole
-        if first < limit:
+        if first < handler.max_frames:
             await stream.read_frames(relay.take)
-        if relay.next_frame < first + resume.history_frames:
+        if stream.next_index < first + resume.history_frames:
             raise InvalidInput("the stream ended before all of its history had come")
         is_whole = True
         lease.finish()

@@ -6,7 +6,6 @@ import contextvars
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from antiphon.errors import Reason, Unavailable
@@ -51,7 +50,6 @@ class ServerState:
         self.takes_turns = False
         self._busy = 0.0  # the share of the last second that the model ran for
         self._late_frames, self._warned_at = 0, -math.inf
-        self._checks: set[Callable[[], None]] = set()
         self._watcher: asyncio.Task[None] | None = None
         self.metrics.ready.set_function(lambda: self.is_ready)
         self.metrics.draining.set_function(self.draining.is_set)
@@ -112,24 +110,19 @@ class ServerState:
             async with asyncio.timeout(seconds):
                 await self.draining.wait()
 
-    @contextlib.contextmanager
-    def watching(self, check: Callable[[], None]) -> Iterator[None]:
-        """Calls `check` about once a second during the block, and as the server starts to drain.
+    def add_stream(self, stream: Any) -> None:
+        """Calls its `check` about once a second while it is open, and as the server drains.
 
         One task calls every stream's, which costs far less than a timer for each.
         """
-        self._checks.add(check)
+        self.open_streams.add(stream)
         if self._watcher is None or self._watcher.done():
             self._watcher = asyncio.create_task(self._watch(), context=contextvars.Context())
-        try:
-            yield
-        finally:
-            self._checks.remove(check)
 
     async def _watch(self) -> None:
         traffic, every = self.batcher.traffic, min(1, self.settings.idle_timeout / 4)
         checked_at, busy, was_draining = time.monotonic(), traffic.busy_seconds, False
-        while self._checks:
+        while self.open_streams:
             traffic.stalls.beat(time.monotonic())
             await self.tick(min(_BEAT, every))
             now = time.monotonic()
@@ -139,8 +132,8 @@ class ServerState:
                 self.hear_neighbours()
                 self.tell_neighbours()
                 self._warn_if_behind(now)
-                for check in list(self._checks):
-                    check()
+                for stream in list(self.open_streams):
+                    stream.check()
         traffic.stalls.begins_at, self._busy = math.inf, 0
         self.tell_neighbours()
         self._warn_if_behind(time.monotonic())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
@@ -34,7 +35,8 @@ _MESSAGE_BYTES = 32  # that each of those counts for, beside its content
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True, eq=False)  # without slots, this many attributes slow every frame
+# Without slots, this many attributes slow every frame. A repr would show the caller's token.
+@dataclass(slots=True, eq=False, repr=False)
 class ServerStream(Inbox):
     """One stream: the inbox of its requests, the way to its caller, and its slot.
 
@@ -51,12 +53,15 @@ class ServerStream(Inbox):
     task: asyncio.Task[None] = field(init=False)  # that serves it
     call_id: str = field(init=False)
     priority: Priority = field(init=False)
+    idle_timeout: float = field(init=False)
     lag: Callable[[], float] = field(init=False)
     usage: Callable[[], tuple[int, int]] = lambda: (0, 0)  # frames in and out so far
+    check: Callable[[], None] = lambda: None  # until it runs
     span: Span = field(default_factory=Span)
     lease: Lease[Any, Any] | None = None  # released when the stream ends
     frames: int = 0  # sent so far
     next_index: int = 0  # of the frames that come
+    end_index: float = math.inf  # at which they end, as if the caller had closed its side
     is_resumed: bool = False
     is_complete: bool = False
     _window: int = 0  # frames that may be unanswered
@@ -74,6 +79,7 @@ class ServerStream(Inbox):
         Inbox.__init__(self)  # a dataclass with slots has no `super()`
         self.call_id, priority = call_id_in(self._metadata), self._metadata.get(PRIORITY)
         self.priority = next((p for p in Priority if p == priority), Priority.LIVE)
+        self.idle_timeout = self.state.settings.idle_timeout
         self.lag = lambda: self.lease.lag if self.lease else 0
 
     @property
@@ -82,10 +88,6 @@ class ServerStream(Inbox):
         if self._key and self._key.name not in (TOKEN_NAME, NO_KEY_NAME):
             return self._key.name
         return str(self._metadata.get(TEAM, ""))[:64]
-
-    @property
-    def idle_timeout(self) -> float:
-        return self.state.settings.idle_timeout
 
     def start(self, rpc: str, serve: Callable[["ServerStream"], Awaitable[None]]) -> None:
         self.task = asyncio.create_task(self._serve(rpc, serve))
@@ -109,10 +111,13 @@ class ServerStream(Inbox):
             self.task.cancel()
 
     def put_frame(self, frame: Any) -> None:
+        if self._has_ended:
+            return
         if self._room and frame.index == self.next_index:
             self._room, self.next_index = self._room - 1, self.next_index + 1
-            if not self._has_ended:
-                self._pass_on(frame)
+            self._pass_on(frame)
+            if self.next_index == self.end_index:
+                self.end()
         elif self._room:
             problem = f"frame {frame.index} came where frame {self.next_index} was due"
             self.end(InvalidInput(f"{problem}; number frames from 0, with no gaps"))
@@ -237,8 +242,8 @@ class ServerStream(Inbox):
             await job
             await asyncio.Future()  # as only its failure ends the stream
 
-        with self.state.watching(check):
-            await until_first_ends(failed, *map(help_with, helpers), writer)
+        self.check = check
+        await until_first_ends(failed, *map(help_with, helpers), writer)
 
     def idle_limit(self, lapse: str) -> contextlib.AbstractAsyncContextManager[None]:
         return time_limit(self.idle_timeout, self.idle_error(lapse))
@@ -276,7 +281,7 @@ class ServerStream(Inbox):
     async def _serve(self, rpc: str, serve: Callable[["ServerStream"], Awaitable[None]]) -> None:
         """Runs the stream, and then frees its slot, sends its status and logs its end."""
         state, start = self.state, time.monotonic()
-        state.open_streams.add(self)
+        state.add_stream(self)
         current_call.set(self.call_id)
         self.span = start_span(f"{state.service_name} {rpc}", "SERVER", self._metadata)
         try:
