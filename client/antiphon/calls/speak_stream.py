@@ -53,7 +53,7 @@ class SpeakStream(ResumableStream):
         self._config = SpeakConfig(seed=random_seed(), window=_WINDOW)
         self._config.MergeFrom(config)
         self._voice = voice
-        self._text, self._has_ended = "", False
+        self._text = ""
         self._piece_end = 0  # in the text
         self._place = SpeechResume()
         self._codes = deque[Sequence[int]](maxlen=0)  # of the last frames
@@ -62,11 +62,6 @@ class SpeakStream(ResumableStream):
     def send(self, text: str) -> None:
         check_speech_length(len(self._text) + len(checked_text("each part of the text", text)))
         self._text += text
-        self._write()
-
-    def end(self) -> None:
-        """Says that no more text will be sent."""
-        self._has_ended = True
         self._write()
 
     def note_read(self, frames: int) -> None:

@@ -26,7 +26,6 @@ class FrameStream(ResumableStream):
         self._answered = self._sent = 0  # the indices of the next answer, and the next to send
         self._room = 0  # in the server's window
         self._max_history = 0
-        self._has_ended = False
         self._delivered = 0  # the index after the last frame that any server has been sent
         self._is_traced = bool(owner.span)
 
@@ -36,11 +35,6 @@ class FrameStream(ResumableStream):
         self._frames.append(frame)
         if self._is_traced and not self._awaited_since:
             self._awaited_since = time.monotonic()
-        self._write()
-
-    def end(self) -> None:
-        """Says that no more frames will be sent."""
-        self._has_ended = True
         self._write()
 
     @abstractmethod

@@ -68,6 +68,7 @@ class ResumableStream(ABC):
         self._owner = owner
         self._replicas = replicas
         self._link: Link | None = None  # None while nothing can be sent
+        self._has_ended = False
         self._give_up_at: float | None = None
         self._span = Span()
         self._awaited_since: float | None = None  # an answer, if the stream is traced
@@ -87,6 +88,11 @@ class ResumableStream(ABC):
         self._switch_to(await self._replicas.connect(start))
         self._owner.start(self._supervise(on_end))
         return self
+
+    def end(self) -> None:
+        """Says that nothing more will be sent."""
+        self._has_ended = True
+        self._write()
 
     @abstractmethod
     async def _start(self, server: Server, resuming: bool) -> ClientStream:
@@ -115,15 +121,7 @@ class ResumableStream(ABC):
             try:
                 response = await self._stream.read()
             except Error as failure:
-                self._note_any_stall()
-                self._check_may_move(failure)
-                timeout = self._replicas.resume_timeout
-                self._give_up_at = self._give_up_at or time.monotonic() + timeout
-                self._leave()
-                with self._resuming():
-                    self._switch_to(
-                        await retry_until(self._find_another, self._give_up_at, failure)
-                    )
+                await self._recover_from(failure)
                 continue
             if response is None:
                 self._span.end()
@@ -133,14 +131,22 @@ class ResumableStream(ABC):
             if response.notice.draining and self._replicas.resume_timeout:
                 await self._try_to_move()
 
-    def _check_may_move(self, failure: Error) -> None:
-        """Raises the failure, unless it is the server's and another replica might do better."""
-        if failure.reason == Reason.STEP_FAILED and self._replicas.resume_timeout:
+    async def _recover_from(self, failure: Error) -> None:
+        """Raises the failure, unless it is the server's and another replica takes over."""
+        self._note_any_stall()
+        timeout, now, lost = self._replicas.resume_timeout, time.monotonic(), self._stream.server
+        if failure.reason == Reason.STEP_FAILED and timeout:
             self._failed_steps, self._is_suspect = self._failed_steps + 1, True
             if self._failed_steps > _MAX_FAILED_STEPS:
                 raise Error(f"{failure}, as others had with this call in them") from None
         elif not isinstance(failure, Unavailable):
             raise failure
+        self._give_up_at = self._give_up_at or now + timeout
+        self._leave()
+        try:
+            self._switch_to(await retry_until(self._find_another, self._give_up_at, failure))
+        finally:
+            self._span.stage("resume", now, error=f"{lost} was lost", **_place_of(lost))
 
     async def _try_to_move(self) -> None:
         """Leaves a draining server if another has room. Otherwise the next notice tries again."""
@@ -157,14 +163,6 @@ class ResumableStream(ABC):
             self._span.stage("resume", started_at, **_place_of(self._stream.server))
             self._leave()
             self._switch_to(stream)
-
-    @contextlib.contextmanager
-    def _resuming(self) -> Iterator[None]:
-        started_at, lost = time.monotonic(), self._stream.server
-        try:
-            yield
-        finally:
-            self._span.stage("resume", started_at, error=f"{lost} was lost", **_place_of(lost))
 
     def _note_any_stall(self) -> None:
         since, self._awaited_since = self._awaited_since, None
