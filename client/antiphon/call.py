@@ -3,7 +3,8 @@
 import asyncio
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Generator
-from typing import Any, Self
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any
 
 from antiphon.results import Chunk
 from antiphon.steering import CallControls, Injection
@@ -35,7 +36,7 @@ class _Steerable:
         self._controls.is_muted = bool(on)
 
 
-class AsyncCall(_Steerable, AsyncGenerator[Chunk, None]):
+class AsyncCall(_Steerable, AsyncGenerator[Chunk, None], AbstractAsyncContextManager["AsyncCall"]):
     """An asynchronous generator of one call's chunks. `Call` is the blocking form."""
 
     def __init__(
@@ -79,9 +80,6 @@ class AsyncCall(_Steerable, AsyncGenerator[Chunk, None]):
     async def aclose(self) -> None:
         await self.close()
 
-    async def __aenter__(self) -> Self:
-        return self
-
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
@@ -93,7 +91,7 @@ class AsyncCall(_Steerable, AsyncGenerator[Chunk, None]):
         await self._chunks.aclose()
 
 
-class Call(_Steerable, Generator[Chunk, None, None]):
+class Call(_Steerable, Generator[Chunk, None, None], AbstractContextManager["Call"]):
     """A generator of one call's chunks. Closing or dropping it ends the call."""
 
     def __init__(self, call: AsyncCall) -> None:
@@ -110,9 +108,6 @@ class Call(_Steerable, Generator[Chunk, None, None]):
     def close(self) -> None:
         """Ends the call and frees its slots, from any thread; one that is reading it stops."""
         run_blocking_if_able(self._async.aclose)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -47,11 +47,16 @@ async def iterate(items: Iterable[Item] | AsyncIterable[Item]) -> AsyncGenerator
 def _take_on_request(items: Iterable[Item], next_request: Callable[[], Future[Any] | None]) -> None:
     iterator = itertools.chain(items)  # which calls `iter` within the `try`, as that may fail too
     while request := next_request():
-        if request.set_running_or_notify_cancel():
-            try:
-                request.set_result(next(iterator, _END))
-            except Exception as failure:
-                request.set_exception(failure)
+        fulfil(request, partial(next, iterator, _END))
+
+
+def fulfil(result: Future[Item], function: Callable[[], Item]) -> None:
+    """Runs the function for another thread, which waits for the result, unless that has left."""
+    if result.set_running_or_notify_cancel():
+        try:
+            result.set_result(function())
+        except Exception as failure:
+            result.set_exception(failure)
 
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id, since a fork has no threads

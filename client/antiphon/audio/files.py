@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, Self, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def log_warning(message: str) -> None:
     log.warning("%s", printable(message))
 
 
-class AudioFile:
+class AudioFile(contextlib.AbstractContextManager["AudioFile"]):
     """An open audio or video file.
 
     Opening reads only the header. Reading warns once of damage, and once of tracks left out.
@@ -68,9 +68,6 @@ class AudioFile:
     def close(self) -> None:
         self._container.close()
         self._stack.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -6,7 +6,8 @@ import math
 import time
 import weakref
 from collections.abc import AsyncGenerator, Coroutine, Iterable
-from typing import Any, Self
+from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 from antiphon.calls.bulk import take_turn
 from antiphon.calls.tenant import current_tenant
@@ -28,7 +29,7 @@ _first_spans = weakref.WeakValueDictionary[str, Span]()  # by call id
 log = logging.getLogger(__name__)
 
 
-class Pipeline:
+class Pipeline(AbstractAsyncContextManager["Pipeline"]):
     """Owns a call's tasks and connections. The first failure in any task ends the call."""
 
     def __init__(self, call_id: str | None = None, priority: Priority = Priority.LIVE) -> None:
@@ -48,9 +49,6 @@ class Pipeline:
         self._read_until = math.inf  # when the frames so far would end, if played from the first
         self._asked_at = -math.inf  # when it last went back to its source
         self._has_room = asyncio.Event()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, _: object, failure: object, __: object) -> None:
         # What the caller's own code raises, as a gateway's does at a hang-up, is not our failure.

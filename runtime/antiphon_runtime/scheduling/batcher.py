@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from antiphon.errors import Reason
+from antiphon.threads import fulfil
 from antiphon_runtime.scheduling.costs import StepCosts
 from antiphon_runtime.scheduling.engine import Answer, Engine, Frame, Options
 from antiphon_runtime.scheduling.jobs import ModelJob
@@ -64,15 +65,7 @@ class Batcher:
     async def call(self, function: Callable[[], Result]) -> Result:
         """Runs a function on the model thread, which owns the device and the compute threads."""
         result: Future[Result] = Future()
-
-        def job() -> None:
-            if result.set_running_or_notify_cancel():
-                try:
-                    result.set_result(function())
-                except Exception as failure:
-                    result.set_exception(failure)
-
-        self._jobs.append(job)
+        self._jobs.append(partial(fulfil, result, function))
         self._wake()
         return await asyncio.wrap_future(result)
 
