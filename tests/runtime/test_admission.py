@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 
 from antiphon import Busy
 from antiphon.security import Security
+from antiphon.transport import servers
 from antiphon.transport.discovery import Discovery
 from antiphon.transport.priority import Priority
 from antiphon.transport.replicas import Replicas
@@ -204,6 +206,27 @@ class Client(Replicas):
             return caller
 
         return await self.connect(start)
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_busy_replica_is_asked_for_its_room_only_if_there_is_a_choice(monkeypatch, replicas):
+    monkeypatch.setattr(servers, "_QUIET", 0)
+    asked = set()
+
+    class InUse(Server):
+        _shared, streams = {}, 1
+
+        def refresh(self):
+            asked.add(self.target)
+
+    async def main():
+        for port in range(replicas):
+            InUse.shared(LM, "lm:1", f"lm:{port}", Security()).heard_at = math.inf
+        for _ in range(5):
+            await asyncio.sleep(0)
+
+    asyncio.run(main())
+    assert asked == ({"lm:0", "lm:1"} if replicas > 1 else set())
 
 
 def test_a_thousand_callers_stay_on_time_through_a_rollout_of_twenty_replicas(clock):

@@ -176,8 +176,9 @@ class Server:
             while True:
                 await asyncio.sleep(_QUIET)
                 now = time.monotonic()
-                is_stale = now - self.heard_at >= _QUIET or now - self.asked_at >= _FRESH
-                if self.streams and is_stale:
+                has_others = sum(s.kind is self.kind for s in list(self._shared.values())) > 1
+                is_stale = has_others and now - self.asked_at >= _FRESH  # room only guides a choice
+                if self.streams and (is_stale or now - self.heard_at >= _QUIET):
                     self.refresh()
                 if not self.load and now - max(self.heard_at, self.asked_at) > _LINGER:
                     return
