@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from antiphon.errors import InvalidInput
-from antiphon.frames import Latent
+from antiphon.frames import Latent, peak_of
 from antiphon.v1.codec_pb2 import CodecConfig, CodecServiceGetInfoResponse
 from antiphon.v1.common_pb2 import CodeFrame
 from antiphon_codec.families.pocket.engines import LatentDecoder, LatentFrame, VoiceEncoder
@@ -67,7 +67,7 @@ class _Decoding(ToAudio[LatentFrame]):
 
     def parse(self, frame: CodeFrame) -> LatentFrame:
         latent = np.array(frame.latent, dtype=np.float32)
-        if len(latent) != self._size or not np.abs(latent).max() <= _LARGEST_LATENT:
+        if len(latent) != self._size or not peak_of(latent) <= _LARGEST_LATENT:
             raise InvalidInput(
                 f"frame {frame.index} must have a latent of {self._size} finite floats, within "
                 f"{_LARGEST_LATENT:g}"
