@@ -287,7 +287,8 @@ class SlotPool(Generic[Options, Frame, Answer]):
     def _take_frames(self, lease: Lease[Frame, Answer], count: int, now: float) -> list[Queued]:
         inbox = lease.inbox
         self._policy.remove(lease)
-        row, inbox[:count] = inbox[:count], ()
+        row = inbox[:count]
+        del inbox[:count]
         if inbox and type(inbox[0].frame) is QueuedPreparation:
             self._schedule(lease)
         elif inbox:
